@@ -40,6 +40,8 @@ FROM UNNEST(GENERATE_ARRAY(1, {rows})) AS id;
 CREATE TABLE bench.pages AS SELECT CONCAT('/page/', CAST(n AS STRING)) AS page, MOD(n, 7) AS kind
 FROM UNNEST(GENERATE_ARRAY(0, 4999)) AS n
 """
+# Airflow's supervisor often misses a task's exit, and then keeps its slot until the next heartbeat.
+SLOTS, CONFIG = 2, {"workers.min_heartbeat_interval": 1}
 DATABASES = {"postgres": "Postgres", "bigquery": "BigQuery", "duckdb": "DuckDB"}
 
 
@@ -84,7 +86,8 @@ def main() -> None:
     parser.add_argument("--features", nargs="+", choices=FEATURES, default=list(FEATURES))
     parser.add_argument("--rows", type=int, nargs="+", default=[100, 100_000])
     options, passed = parser.parse_args(), True
-    with Google() as google, Airflow(Path(interfaces_dag.__file__), slots=1, env=google.env) as airflow:
+    dags = Path(interfaces_dag.__file__)
+    with Google() as google, Airflow(dags, slots=SLOTS, config=CONFIG, env=google.env) as airflow:
         prepare(airflow, google, max(options.rows))
         places = {"folder": str(airflow.home), "bucket": Bucket(google).name}
         for database in options.databases:
