@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import ast
+from collections.abc import Callable
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 
-def exports(package: str, modules: Sequence[str], namespace: dict[str, Any]) -> Callable[[str], Any]:
-    """Return a ``__getattr__`` that finds each name of ``namespace``'s ``__all__`` in a package's modules."""
+def exports(namespace: dict[str, Any]) -> Callable[[str], Any]:
+    """Return a module's ``__getattr__``, which makes one of its ``if TYPE_CHECKING:`` imports on demand."""
 
     def find(name: str) -> Any:
-        for module in modules if name in namespace["__all__"] else ():
-            if found := getattr(import_module(f"{package}.{module}"), name, None):
-                namespace[name] = found
-                return found
-        raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        if not (module := _homes(namespace["__file__"]).get(name)):
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        return namespace.setdefault(name, getattr(import_module(module), name))
 
     return find
+
+
+@cache
+def _homes(path: str) -> dict[str, str | None]:
+    blocks = (node.body for node in ast.parse(Path(path).read_bytes()).body if isinstance(node, ast.If))
+    imports = (node for block in blocks for node in block if isinstance(node, ast.ImportFrom))
+    return {alias.name: node.module for node in imports for alias in node.names}

@@ -50,6 +50,12 @@ def test_operators_load_no_job_until_they_run():
     assert {"airsql.jobs", "airsql.text", "airsql.statements", "airsql.connections"} & set(loaded) == set()
 
 
+def test_a_running_task_loads_no_job_but_its_own():
+    code = "import sys; from airsql.operators import late; late.Scope, late.Sql, late.Execute"
+    loaded = run([sys.executable, "-c", f"{code}; print(*sys.modules)"], cwd=ROOT).split()
+    assert {name for name in loaded if "airsql.jobs." in name} == {"airsql.jobs.base", "airsql.jobs.execute"}
+
+
 @pytest.mark.parametrize(
     ("protocol", "classes"),
     [

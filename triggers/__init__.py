@@ -8,6 +8,6 @@ if TYPE_CHECKING:
     from airsql.triggers.changes import SqlChangeTrigger
     from airsql.triggers.job import JobTrigger
 else:
-    __getattr__ = lazy.exports(__name__, ["job", "changes"], globals())
+    __getattr__ = lazy.exports(globals())
 
 __all__ = ["JobTrigger", "SqlChangeTrigger"]

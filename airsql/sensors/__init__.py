@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     )
     from airsql.sensors.sql import BigQuerySqlSensor, PostgresSqlSensor, SqlSensor
 else:
-    __getattr__ = lazy.exports(__name__, ["sql", "existence"], globals())
+    __getattr__ = lazy.exports(globals())
 
 __all__ = [
     "BigQuerySqlSensor",

@@ -33,9 +33,7 @@ if TYPE_CHECKING:
         BigQueryUpsertTableOperator,
     )
 else:
-    __getattr__ = lazy.exports(
-        __name__, ["jobs", "checks", "datasets", "tables", "creation", "data"], globals()
-    )
+    __getattr__ = lazy.exports(globals())
 
 __all__ = [
     "BigQueryCheckOperator",
