@@ -61,3 +61,9 @@ async def open_database(endpoint: Endpoint, attempt: Attempt) -> Database:
     if connection.conn_type not in _loaded:
         _loaded[connection.conn_type] = await anyio.to_thread.run_sync(lambda: _module(connection).load())
     return _loaded[connection.conn_type](connection, endpoint.options, attempt)
+
+
+def open_database_now(endpoint: Endpoint, attempt: Attempt) -> Database:
+    """Like :func:`open_database`, on a worker and outside any event loop."""
+    connection = look_up_now(endpoint.conn_id) if endpoint.conn_id else IN_MEMORY
+    return _module(connection).load()(connection, endpoint.options, attempt)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from airsql.attempt import Attempt
     from airsql.batches import Source
     from airsql.connections import Connection
+    from airsql.dataset import Dataset
     from airsql.findings import Finding
     from airsql.statements import Outcome, Query, Row, Schedule, Script
     from airsql.table import Table
@@ -96,6 +97,17 @@ class Database(ABC):
     @abstractmethod
     def diagnose(self) -> AsyncIterator[Finding]:
         """Try what tasks will need, beginning with the login, and leave nothing behind."""
+
+    def lineage_root(self) -> tuple[str, list[str | None]]:
+        """Return OpenLineage's namespace, and the catalog and schema of a bare name, without connecting.
+
+        ``None`` stands for a part that is not known. With neither part, tables keep the task's own names.
+        """
+        host, port = self.connection.host or self.connection.conn_id, self.connection.port
+        return f"{self.dialect.name}://{host}" + (f":{port}" if port else ""), []
+
+    async def complete_datasets(self, datasets: list[Dataset]) -> None:  # noqa: B027 - optional
+        """Give tables their columns for lineage, and correct the parts of their names that were guessed."""
 
 
 async def imported(name: str) -> ModuleType:

@@ -11,6 +11,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -156,6 +157,9 @@ class DuckDB(Database):
             if not os.access(needed, os.W_OK):
                 advice = f"Tasks that write need {needed} to exist, and this user to be allowed to change it."
                 yield Finding("writing", "warning" if exists else "failed", advice)
+
+    def lineage_root(self) -> tuple[str, list[str | None]]:
+        return f"duckdb://{self.connection.host}", [PurePath(str(self.connection.host)).stem, "main"]
 
     @asynccontextmanager
     async def reading(self, *statements: str) -> AsyncIterator[Session]:

@@ -17,6 +17,7 @@ from openlineage.client import facet_v2 as facets
 from openlineage.client.event_v2 import InputDataset, OutputDataset
 from openlineage.client.generated.input_statistics_input_dataset import InputStatisticsInputDatasetFacet
 
+from airsql.dataset import Dataset
 from airsql.file import File
 from airsql.lineage import names
 from airsql.lineage.flow import Flow
@@ -73,7 +74,7 @@ def on_end(operator: JobOperator, *, failed: bool) -> Lineage:
     return lineage
 
 
-def _output(dataset: names.Dataset, change: str | None) -> OutputDataset:
+def _output(dataset: Dataset, change: str | None) -> OutputDataset:
     about, lifecycle = _schema(dataset), facets.lifecycle_state_change_dataset
     if change:
         state = lifecycle.LifecycleStateChange(change)
@@ -81,7 +82,7 @@ def _output(dataset: names.Dataset, change: str | None) -> OutputDataset:
     return OutputDataset(dataset.namespace, str(dataset.name), facets=about)
 
 
-def _schema(dataset: names.Dataset) -> dict[str, Any]:
+def _schema(dataset: Dataset) -> dict[str, Any]:
     fields = [
         facets.schema_dataset.SchemaDatasetFacetFields(each.name, each.type) for each in dataset.columns
     ]

@@ -100,8 +100,8 @@ class DatabaseOperator(JobOperator):
             raise
         if self._job_project and Table.is_xcom(value):
             table = Table.from_xcom(value)
-            if (dialect := late.dialect_of(table.conn_id)).name == "bigquery":
-                self.link(links.to_resource(*[self._job_project, *dialect.name_parts(table)][-3:]))
+            if ids := late.dialect_of(table.conn_id).console_ids(table, self._job_project):
+                self.link(links.to_resource(*ids))
         return value
 
 

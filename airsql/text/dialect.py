@@ -35,6 +35,9 @@ class Dialect(ABC):
     is_embedded: ClassVar[bool] = False
     """The database runs inside the process, on its machine's disk, so its steps belong to the worker."""
 
+    takes_job_configurations: ClassVar[bool] = False
+    """The database runs the jobs that ``BigQueryInsertJobOperator`` describes."""
+
     @abstractmethod
     def identifier(self, name: str) -> str:
         """Quote one name."""
@@ -112,6 +115,13 @@ class Dialect(ABC):
     def table(self, table: Table) -> str:
         """Quote a table's full name."""
         return ".".join(map(self.identifier, self.name_parts(table)))
+
+    def console_ids(self, table: Table, project: str) -> list[str] | None:
+        """Return the ids of a table's page in the Google console, if it has one.
+
+        :param project: The project in which the task's job ran.
+        """
+        return None
 
     def tokens(self, sql: str) -> Iterator[tuple[str, int, int]]:
         """Yield each token but comments with its start and end. Keywords come in upper case."""

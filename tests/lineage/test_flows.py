@@ -4,6 +4,7 @@ import pytest
 
 from airsql.connections import Endpoint
 from airsql.databases import dialect_of
+from airsql.databases.duckdb import DuckDB
 from airsql.jobs.bigquery import InsertJob
 from airsql.lineage import bigquery, names, statements
 from airsql.lineage.flow import Relation
@@ -117,3 +118,11 @@ def test_a_database_that_does_not_answer_still_has_its_tables_named(pg, add_conn
     endpoint = Endpoint(add_connection(pg.connection | {"password": "not the password"}))
     found = names.datasets([Relation(endpoint, ["a"]), Relation(endpoint, ["s", "b"])])
     assert {(each.namespace, each.name) for each in found} == on_pg("public.a", "s.b")
+
+
+def test_a_database_that_says_nothing_of_lineage_is_named_after_its_host(add_connection, monkeypatch):
+    monkeypatch.delattr(DuckDB, "lineage_root")
+    monkeypatch.setattr(DuckDB.dialect.__class__, "name", "novel")
+    endpoint = Endpoint(add_connection({"conn_type": "duckdb", "host": "db.invalid", "port": 7}))
+    [found] = names.datasets([Relation(endpoint, ["s", "t"])])
+    assert (found.namespace, found.name, found.columns) == ("novel://db.invalid:7", "s.t", [])

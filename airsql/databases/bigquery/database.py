@@ -26,10 +26,11 @@ from airsql.databases.bigquery.results import Reader, facts
 from airsql.databases.bigquery.runner import Chain, Order, Submit
 from airsql.databases.bigquery.tables import drop
 from airsql.databases.bigquery.writer import BigQueryWriter
+from airsql.dataset import Dataset
 from airsql.errors import AirsqlError
 from airsql.findings import Finding
 from airsql.google.extras import Extras
-from airsql.statements import Outcome, Parameters, Query, Row, Schedule, Script
+from airsql.statements import Column, Outcome, Parameters, Query, Row, Schedule, Script
 from airsql.table import Table
 from airsql.writes import Write
 
@@ -125,6 +126,19 @@ class BigQuery(Database):
 
     def diagnose(self) -> AsyncIterator[Finding]:
         return diagnosis.diagnose(self)
+
+    def lineage_root(self) -> tuple[str, list[str | None]]:
+        return "bigquery", [self.extras.get("project_id") or self.extras.get("project"), None]
+
+    async def complete_datasets(self, datasets: list[Dataset]) -> None:
+        async with self.api() as api:
+            for dataset in datasets:
+                dataset.parts[0] = dataset.parts[0] or await api.project()
+            for dataset in (dataset for dataset in datasets if dataset.name):
+                project, dataset_id, table_id = map(str, dataset.parts)
+                table = await api.find("projects", project, "datasets", dataset_id, "tables", table_id) or {}
+                fields = table.get("schema", {}).get("fields", [])
+                dataset.columns = [Column(each["name"], each["type"]) for each in fields]
 
     async def run_job(
         self,

@@ -6,6 +6,7 @@ import re
 from decimal import Decimal
 
 from airsql.errors import AirsqlError
+from airsql.table import Table
 from airsql.text.dialect import Dialect, as_text, is_finite
 from airsql.text.lexer import Enclosure, Kind, Lexer, comment, ends_with, line_comment
 
@@ -38,6 +39,7 @@ class BigQueryDialect(Dialect):
 
     name = "bigquery"
     binds_parameters = True
+    takes_job_configurations = True
     lexer = Lexer(
         [
             line_comment("--|#"),
@@ -81,3 +83,6 @@ class BigQueryDialect(Dialect):
         if match := _DOMAIN_PROJECT.fullmatch(bare) or _LEGACY_PROJECT.fullmatch(bare):
             return [match[1], *super().split_name(match[2])]
         return super().split_name(bare)
+
+    def console_ids(self, table: Table, project: str) -> list[str]:
+        return [project, *self.name_parts(table)][-3:]

@@ -9,13 +9,14 @@ import anyio.to_thread
 
 from airsql.batches import Source
 from airsql.databases.base import Database, imported
-from airsql.databases.postgres import DIALECT, diagnosis, faults, routing, temporary
+from airsql.databases.postgres import DIALECT, diagnosis, faults, lineage, routing, temporary
 from airsql.databases.postgres.driver import Session
 from airsql.databases.postgres.pool import lease
 from airsql.databases.postgres.scripts import ScriptRun
 from airsql.databases.postgres.transactions import Ledger, Transaction, begin
 from airsql.databases.postgres.units import divide
 from airsql.databases.postgres.writer import PostgresWriter
+from airsql.dataset import Dataset
 from airsql.findings import Finding
 from airsql.retry import ride_out
 from airsql.statements import Outcome, Query, Row, Schedule, Script
@@ -85,6 +86,12 @@ class Postgres(Database):
 
     def diagnose(self) -> AsyncIterator[Finding]:
         return diagnosis.diagnose(self)
+
+    def lineage_root(self) -> tuple[str, list[str | None]]:
+        return lineage.root(self)
+
+    async def complete_datasets(self, datasets: list[Dataset]) -> None:
+        await lineage.complete(self, datasets)
 
     async def _with_writer(
         self, write: Write, use: Callable[[PostgresWriter], Awaitable[Outcome]]

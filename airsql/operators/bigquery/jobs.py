@@ -107,7 +107,7 @@ class BigQueryInsertJobOperator(DatabaseOperator):
         if self.job_id and not _JOB_ID.fullmatch(str(self.job_id)):
             raise AirsqlError(f"job_id may have up to 900 letters, digits, _ and -, unlike {self.job_id!r}.")
         endpoint = self.endpoint(self.gcp_conn_id)
-        if scope.dialect(self.gcp_conn_id).name != "bigquery":
+        if not scope.dialect(self.gcp_conn_id).takes_job_configurations:
             raise AirsqlError(
                 f"gcp_conn_id must name a Google connection, and {self.gcp_conn_id!r} is not one."
             )
