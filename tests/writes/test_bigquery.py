@@ -76,6 +76,32 @@ async def test_descriptions_are_put_back_by_the_run_that_takes_over_the_job(desk
     assert desk.db.table("t")["schema"]["fields"][1]["description"] == "kept"
 
 
+@pytest.mark.parametrize("is_retry", [False, True], ids=["takeover", "retry"])
+@pytest.mark.parametrize("is_found", [True, False], ids=["found", "met_on_insert"])
+async def test_descriptions_are_put_back_after_a_job_that_nobody_saw_end(desk, google, is_retry, is_found):
+    text = "D'Arcy's \"@rate\"; -- ? */\n`é`"
+    await create(desk, description=text)
+    hold, ticket, sql = google.hold(), Ticket(), "SELECT 'x' AS id, 'y' AS v"
+    bq = await open_database(desk.endpoint, Attempt(ticket))
+    first = asyncio.create_task(bq.write(Query(sql), Write(desk.table(), "replace")))
+    await eventually(lambda: hold.jobs)
+    first.cancel()
+    await asyncio.wait([first])
+    hold.release()
+    await eventually(lambda: google.jobs[hold.jobs[0]].state == "DONE")
+    fields = [{"name": "id", "type": "STRING", "description": "added since"}, {"name": "v", "type": "STRING"}]
+    await call(desk, "PATCH", json={"schema": {"fields": fields}})
+    if not is_found:
+        google.fail("jobs.get", status=404, reason="notFound", times=2)
+    bq = await open_database(desk.endpoint, Attempt(Ticket(key=ticket.key) if is_retry else ticket))
+    await bq.write(Query(sql), Write(desk.table(), "replace"))
+    assert [field.get("description") for field in desk.db.table("t")["schema"]["fields"]] == [
+        "added since",
+        text,
+    ]
+    assert (desk.rows(), len(google.jobs)) == ([("x", "y")], 1)
+
+
 async def test_a_change_of_shape_never_strips_policy_tags(desk):
     await create(desk, policyTags={"names": ["projects/p/locations/us/taxonomies/1/policyTags/2"]})
     with pytest.raises(AirsqlError, match="without losing its policy tags"):

@@ -77,24 +77,3 @@ async def refuse_exposure(bq: BigQuery, table: Table, resource: Resource) -> Non
             f"{table} cannot take the shape of its new rows without losing its {lost}, so nothing was "
             "changed. Select its columns in their types, or use truncate, which keeps the shape."
         )
-
-
-async def restore_descriptions(bq: BigQuery, table: Table, before: Resource) -> None:
-    """Give columns back the descriptions that went with the old schema."""
-
-    def described(new: list[Resource], old: list[Resource]) -> list[Resource]:
-        earlier, fields = {field["name"]: field for field in old}, []
-        for field in new:
-            was = earlier.get(field["name"], {})
-            fields.append(
-                {**field, **({"description": was["description"]} if was.get("description") else {})}
-            )
-            if "fields" in field:
-                fields[-1]["fields"] = described(field["fields"], was.get("fields", []))
-        return fields
-
-    path = await path_of(bq, table)
-    async with bq.api() as api:
-        fields = (await api.call("GET", *path))["schema"]["fields"]
-        if (restored := described(fields, before["schema"]["fields"])) != fields:
-            await api.call("PATCH", *path, json={"schema": {"fields": restored}})

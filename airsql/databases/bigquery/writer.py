@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airsql import settings
-from airsql.databases.bigquery import conversions, definitions, tables
+from airsql.databases.bigquery import conversions, definitions, descriptions, tables
 from airsql.databases.bigquery import rows as wire
 from airsql.databases.bigquery.api import Resource, statistics
 from airsql.databases.bigquery.errors import JobFailedError
@@ -78,10 +78,7 @@ class BigQueryWriter(Writer):
         self._location = self._location or (self._resource or {}).get("location")
         for part in () if self.write.dry_run else (_CREATING, _WRITING):
             if job := await self._bq.succeeded(part, location=self._location):
-                if self.write.mode == "replace" and self._resource and self._resource.get("schema"):
-                    # If the job was still running, this is the schema that it replaced.
-                    await tables.restore_descriptions(self._bq, self.write.table, self._resource)
-                return Outcome(facts=await self._facts(job))
+                return Outcome(facts=await self._finish(job))
         return None
 
     async def find(self) -> list[Field] | None:
@@ -160,18 +157,18 @@ class BigQueryWriter(Writer):
 
     async def _overwrite(self, plan: Plan, rows: str) -> Facts:
         keeps_schema = not (plan.dropped or plan.retyped)
+        sql = whole_rows(self, plan, rows)
         if keeps_schema:
             await self.reshape(plan)
-        configuration = self._configuration(whole_rows(self, plan, rows))
+        else:
+            sql = descriptions.noted(sql, self._resource or {})
+        configuration = self._configuration(sql)
         configuration["query"] |= {
             "destinationTable": await self._bq.table_reference(self.write.table),
             "writeDisposition": "WRITE_TRUNCATE_DATA" if keeps_schema else "WRITE_TRUNCATE",
             "createDisposition": "CREATE_NEVER",
         }
-        facts = await self._commit(configuration, _WRITING)
-        if self._resource and not keeps_schema:
-            await tables.restore_descriptions(self._bq, self.write.table, self._resource)
-        return facts
+        return await self._commit(configuration, _WRITING)
 
     async def create(self, plan: Plan, rows: str) -> None:
         await tables.ensure_dataset(self._bq, self.write.table, self._location)
@@ -228,6 +225,11 @@ class BigQueryWriter(Writer):
 
     async def _commit(self, configuration: Resource, part: str) -> Facts:
         job = await self._bq.run_job(configuration, writes=True, part=part, location=self._location)
+        return await self._finish(job)
+
+    async def _finish(self, job: Resource) -> Facts:
+        """Do what follows the publishing job, whichever run started it."""
+        await descriptions.restore(self._bq, self.write.table, job, self._resource or {})
         return await self._facts(job)
 
     async def _facts(self, job: Resource) -> Facts:
