@@ -32,12 +32,13 @@ from airsql.text.dialect import as_text
 from airsql.writes import Write
 
 if TYPE_CHECKING:
+    from airsql.engine.resuming import Treatment
     from airsql.engine.session import Session
 
 _WORK = "airsql_work"
 _RECEIPTS = f"{_WORK}.receipts_v1"
 _EXPIRES = "airsql temporary table, format 1, expires "
-_NEEDS_NO_RECEIPT = {"SELECT", "SET", "VARIABLE_SET", "ATTACH", "DETACH", "LOAD"}
+NEEDS_NO_RECEIPT = {"SELECT", "SET", "VARIABLE_SET", "ATTACH", "DETACH", "LOAD"}
 _TIME_LIMITS = {
     "DATE": (0, "TIMESTAMPTZ"),
     "TIMESTAMP_S": (0, "TIMESTAMPTZ"),
@@ -103,12 +104,13 @@ class DuckDB(Database):
 
         positions, outcomes = _inside_the_transaction(script.statements), []
         async with self.reading(*script.statements) if script.read_only else self._writing() as session:
-            for unit in [[n] for n in positions] if script.autocommit or not positions else [positions]:
-                kinds = {await session.kind(script.statements[position]) for position in unit}
-                if script.read_only or kinds <= _NEEDS_NO_RECEIPT:
+            async for unit, treatment in self._units(session, script, positions):
+                if treatment == "once":
+                    outcomes.append(await self._once(session, partial(run, unit), unit[0]))
+                elif treatment == "run":
                     outcomes.append(await run(unit))
                 else:
-                    outcomes.append(await self._once(session, partial(run, unit), unit[0]))
+                    outcomes.append(Outcome([Result()] * (unit[0] in script.fetch), {"row_count": None}))
         results = [result for outcome in outcomes for result in outcome.results]
         return Outcome(results, outcomes[-1].facts if outcomes else {})
 
@@ -192,6 +194,31 @@ class DuckDB(Database):
             await ride_out(partial(session.rows, f"ATTACH {DIALECT.string(path)} (TYPE duckdb, {mode})"))
             ((name,),) = await session.rows("SELECT database_name FROM duckdb_databases() WHERE path NOTNULL")
             await session.rows(f"USE {DIALECT.identifier(name)}")
+
+    async def _units(
+        self, session: Session, script: Script, positions: list[int]
+    ) -> AsyncIterator[tuple[list[int], Treatment]]:
+        """Yield the positions of the statements that commit together, and what to do with them."""
+        from airsql.engine.resuming import Resumption
+
+        if script.autocommit and not script.read_only:
+            resumption = Resumption(self.connection.conn_id, await self._committed(session))
+            for n in positions:
+                sql, is_wanted = script.statements[n], n in (*script.fetch, positions[-1])
+                yield [n], resumption.treat(n, sql, await session.kind(sql), is_wanted=is_wanted)
+        elif positions:
+            kinds = {await session.kind(script.statements[n]) for n in positions}
+            yield positions, "run" if script.read_only or kinds <= NEEDS_NO_RECEIPT else "once"
+
+    async def _committed(self, session: Session) -> set[int]:
+        """Return the parts of the running step that have a receipt."""
+        if not await session.rows(
+            "FROM duckdb_tables() WHERE schema_name || '.' || table_name = ?", _RECEIPTS
+        ):
+            return set()
+        prefix = f"{self.attempt.operation}_"
+        found = await session.rows(f"SELECT operation FROM {_RECEIPTS} WHERE operation ^@ ?", prefix)
+        return {int(operation.removeprefix(prefix)) for (operation,) in found}
 
     async def _expected_types(self, session: Session, write: Write) -> dict[str, Any] | None:
         """Return the Arrow types of the table's columns, and of those whose types the task states."""

@@ -64,6 +64,70 @@ async def test_a_retry_finds_the_receipt(duck, autocommit):
     assert first.results[0].rows == duck.rows("FROM t") == [(7,)]
 
 
+STAGE, COMMITS = "CREATE TEMP TABLE stage AS SELECT 7 AS n", "INSERT INTO done VALUES (1)"
+
+
+async def resumed(duck, before, after):
+    """Run an autocommit script that fails between two lists of statements, and then retry it."""
+    duck.rows("CREATE TABLE done (n INT); CREATE TABLE t (n INT); CREATE TABLE stage AS SELECT 0 AS n")
+    script = [*before, "FROM late", *after]
+    with pytest.raises(AirsqlError, match="late does not exist"):
+        await execute(duck.conn_id, *script, autocommit=True)
+    duck.rows("CREATE TABLE late (n INT)")
+    await execute(duck.conn_id, *script, autocommit=True)
+
+
+@pytest.mark.parametrize(
+    ("before", "value"),
+    [
+        ([COMMITS, STAGE], "FROM stage"),
+        ([COMMITS, 'CREATE TEMPORARY TABLE "a b" (n INT)', 'INSERT INTO "A b" VALUES (7)'], 'FROM "a b"'),
+        (["CREATE TEMP VIEW v AS SELECT 7", COMMITS], "FROM v"),
+        (["CREATE TEMP VIEW stage AS SELECT 7", "DROP VIEW stage", COMMITS], "SELECT n + 7 FROM stage"),
+        (["CREATE OR REPLACE TEMP MACRO seven() AS 7", COMMITS], "SELECT seven()"),
+        (["SET VARIABLE n = 7", COMMITS], "SELECT getvariable('n')"),
+        ([STAGE, "FROM stage", COMMITS], "SELECT len('stage') + 2"),
+        ([STAGE, COMMITS, "DROP TABLE stage", STAGE], "FROM stage"),
+        ([STAGE, COMMITS, STAGE.replace("TEMP", "OR REPLACE TEMP")], "FROM stage"),
+        ([STAGE, "DROP TABLE stage", "UPDATE stage SET n = n + 7", COMMITS], "FROM stage"),
+        ([STAGE, "DROP TABLE temp.stage", COMMITS, "UPDATE stage SET n = n + 7"], "FROM stage"),
+        ([STAGE, COMMITS, "ALTER TABLE stage RENAME TO s", "UPDATE stage SET n = n + 7"], "FROM stage"),
+    ],
+)
+async def test_a_resumed_script_gets_its_session_back(duck, before, value):
+    await resumed(duck, before, [f"INSERT INTO t {value}"])
+    assert (duck.rows("FROM t"), duck.rows("FROM done")) == ([(7,)], [(1,)])
+
+
+async def test_a_resumed_script_has_its_prepared_statements_and_may_drop_what_it_lost(duck):
+    before = [STAGE, "PREPARE put AS INSERT INTO t VALUES (7)", COMMITS]
+    await resumed(duck, before, ["EXECUTE put", "DROP TABLE stage"])
+    assert (duck.rows("FROM t"), duck.rows("FROM stage")) == ([(7,)], [(0,)])
+
+
+@pytest.mark.parametrize(
+    ("before", "value"),
+    [
+        ([STAGE], "FROM stage"),
+        ([STAGE, "CREATE TEMP VIEW v AS FROM stage"], "FROM v"),
+        ([STAGE, "ALTER TABLE stage RENAME TO s"], "FROM s"),
+        (["CREATE TEMP SEQUENCE s"], "SELECT nextval('s')"),
+        (["SET VARIABLE n = (SELECT count(*) FROM done)"], "SELECT getvariable('n')"),
+    ],
+)
+async def test_a_resumed_script_never_uses_other_rows_than_it_began_with(duck, before, value):
+    with pytest.raises(AirsqlError, match="cannot be resumed"):
+        await resumed(duck, [*before, COMMITS], [f"INSERT INTO t {value}"])
+    assert (duck.rows("FROM t"), duck.rows("FROM done")) == ([], [(1,)])
+
+
+@pytest.mark.parametrize("last", ["SELECT count(*) FROM stage", "DROP TABLE stage"])
+async def test_a_retry_of_a_finished_script_needs_no_temporary_table(duck, last):
+    script = (STAGE, "CREATE TABLE t AS FROM stage", last)
+    first, second = [await execute(duck.conn_id, *script, autocommit=True) for _ in range(2)]
+    assert (first, duck.rows("FROM t")) == (second, [(7,)])
+
+
 async def test_a_failing_script_changes_nothing(duck):
     duck.rows("CREATE TABLE t (n INT NOT NULL)")
     with pytest.raises(AirsqlError, match=f"{duck.conn_id}.*NOT NULL"):
