@@ -28,6 +28,8 @@ class CleanupOperator(DatabaseOperator):
         groups: dict[tuple[str, str | None], list[Table]] = {}
         for table in self._temporary_tables(scope.context["ti"]):
             groups.setdefault((table.conn_id, table.location), []).append(table)
+            # A task that has met an embedded database does not defer.
+            scope.dialect(table.conn_id)
         return late.DropTemporary(
             [(self.endpoint(conn_id, tables), tables) for (conn_id, _), tables in groups.items()]
         )

@@ -128,6 +128,13 @@ async def test_a_retry_of_a_finished_script_needs_no_temporary_table(duck, last)
     assert (first, duck.rows("FROM t")) == (second, [(7,)])
 
 
+def test_a_cleanup_stays_on_the_worker(duck, dag, run_dag):
+    sql.query(task_id="make", source_conn=duck.conn_id)(lambda: "SELECT 1 AS n")()
+    sql.cleanup()
+    assert set(run_dag(dag).check().deferrals.values()) == {0}
+    assert duck.rows("SELECT table_name FROM duckdb_tables()") == [("receipts_v1",)]
+
+
 async def test_a_failing_script_changes_nothing(duck):
     duck.rows("CREATE TABLE t (n INT NOT NULL)")
     with pytest.raises(AirsqlError, match=f"{duck.conn_id}.*NOT NULL"):
