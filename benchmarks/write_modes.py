@@ -44,11 +44,11 @@ FROM generate_series(1, {rows}) n
 ALL = "SELECT * FROM source"
 FULL = f"CREATE TABLE target AS {ALL}"
 # Of the source's rows, a third are new, a third changed and a third unchanged.
-KEYED = """
+KEYLESS = """
 CREATE TABLE target AS SELECT id, day, name, (amount + id % 3 - 1)::numeric(12, 2) AS amount
-FROM source WHERE id % 3 > 0;
-ALTER TABLE target ADD PRIMARY KEY (id)
+FROM source WHERE id % 3 > 0
 """
+KEYED = f"{KEYLESS}; ALTER TABLE target ADD PRIMARY KEY (id)"
 CHANGED = "(t.day, t.name, t.amount) IS DISTINCT FROM (s.day, s.name, s.amount)"
 SETTINGS = "day = s.day, name = s.name, amount = s.amount"
 
@@ -73,7 +73,7 @@ class Case:
 
 SWAPS = {"TRUNCATE": f"TRUNCATE target; INSERT INTO target {ALL}"}
 SLICE = f"{ALL} WHERE day = '2024-01-01'"
-BATCH = "SELECT * FROM batch"
+BATCH, SHUFFLED = "SELECT * FROM batch", "SELECT * FROM shuffled"
 CASES = {
     "create": Case("replace", "SELECT", {"CREATE TABLE AS": FULL}),
     "append": Case("append", f"{FULL} LIMIT 0", {"INSERT": f"INSERT INTO target {ALL}"}),
@@ -88,10 +88,14 @@ CASES = {
     ),
     "merge": Case("merge", KEYED, merges(ALL), options={"conflict_columns": ["id"]}),
     "keyless-merge": Case(
+        "merge", KEYLESS, {"MERGE": merges(ALL)["MERGE"]}, options={"conflict_columns": ["id"]}
+    ),
+    "shuffled-keyless-merge": Case(
         "merge",
-        KEYED.partition(";")[0],
-        {"MERGE": merges(ALL)["MERGE"]},
-        options={"conflict_columns": ["id"]},
+        f"CREATE TABLE shuffled AS {ALL} ORDER BY name; {KEYLESS.replace('source', 'shuffled')}",
+        {"MERGE": merges(SHUFFLED)["MERGE"]},
+        SHUFFLED,
+        {"conflict_columns": ["id"]},
     ),
     "small-merge": Case(
         "merge",
@@ -110,7 +114,11 @@ async def through_airsql(case: Case) -> None:
 
 async def timed(pg: asyncpg.Connection, case: Case, run: Callable[[], Awaitable[Any]]) -> tuple[Any, ...]:
     """Return the wall and CPU seconds that a run takes on a fresh target, and a digest of the rows left."""
-    for statement in (f"DROP TABLE IF EXISTS target, batch; {case.setup}", "VACUUM ANALYZE", "CHECKPOINT"):
+    for statement in (
+        f"DROP TABLE IF EXISTS target, batch, shuffled; {case.setup}",
+        "VACUUM ANALYZE",
+        "CHECKPOINT",
+    ):
         await pg.execute(statement)
     if isinstance(run, partial) and run.func is through_airsql:
         await through_airsql(Case("replace", "", {}, ALL, {"dry_run": True}))  # Opens its session.

@@ -162,6 +162,49 @@ async def test_a_slow_query_is_staged_unless_it_fills_a_slice(desk, pg):
     assert desk.rows() == [(1, "b")]
 
 
+@pytest.mark.parametrize(("index", "staged"), [("(id, v)", 0), ("(v, id)", 1), ("(id) WHERE v = 'a'", 1)])
+async def test_a_large_merge_is_staged_unless_an_index_leads_with_its_key(desk, pg, index, staged):
+    desk.create("id bigint NOT NULL, v text", OLD)
+    pg.rows(f"CREATE INDEX ON t {index}")
+    [(memory,)] = pg.rows("SHOW work_mem")
+    # The planner expects a million rows, and there are three.
+    source = "SELECT {} AS id, current_setting('work_mem') AS v FROM many() n"
+    pg.rows(
+        "CREATE FUNCTION many() RETURNS SETOF int8 ROWS 1e6 LANGUAGE sql STRICT AS 'VALUES (2), (3), (4)'"
+    )
+    with pytest.raises(AirsqlError, match="several source rows have the key id=1"):
+        await desk.merge(source.format("n / 2"))
+    unchanged = f"SELECT current_setting('work_mem') = '{memory}'"
+    await desk.merge(source.format("n"), checks=[STAGED.format(staged), unchanged])
+    assert desk.rows() == [(1, "a"), (2, memory), (3, memory), (4, memory)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, "32MB"),
+        ({"maintenance_work_mem": "1GB"}, "32MB"),
+        ({"maintenance_work_mem": "16MB"}, "8MB"),
+        ({"work_mem": "100MB"}, "100MB"),
+    ],
+)
+async def test_a_staged_merge_joins_within_the_servers_allowance(connect, pg, settings, expected):
+    desk = connect(options=" ".join(f"-c {name}={value}" for name, value in settings.items()))
+    desk.create("id bigint, v text DEFAULT current_setting('work_mem')")
+    await desk.merge(pd.DataFrame({"id": [1]}))
+    assert desk.rows() == [(1, expected)]
+
+
+@pytest.mark.parametrize("type_", ["numeric(5, 2)", "numeric", "money", "text", "float8"])
+async def test_a_staged_merge_finds_a_repeated_key_of_any_type(desk, type_):
+    desk.create(f"id {type_}, v text", [(None, "a")])
+    source = "SELECT CAST(n AS {}) AS id, 'b' AS v FROM (VALUES ('1'), ('2'), ('{}')) x (n)"
+    with pytest.raises(AirsqlError, match="several source rows"):
+        await desk.merge(source.format(type_, "1" if type_ == "text" else "1.0"))
+    await desk.merge(source.format(type_, "3"))
+    assert desk.rows("v") == [("a",), ("b",), ("b",), ("b",)]
+
+
 async def test_a_merge_is_staged_only_once_the_table_has_a_null_key(desk):
     desk.create(rows=[(1, "a")])
     with pytest.raises(AirsqlError, match="several source rows have the key id=NULL"):

@@ -96,6 +96,8 @@ class Merge:
 
     async def survey(self) -> None:
         """Refuse a key that the source has twice, and learn which keys hold NULLs."""
+        if await self.writer.proves_keys_distinct(self):
+            return
         keys = [self.new(key) for key in self.plan.keys]
         nulls = (f"MAX(CASE WHEN {key} IS NULL THEN 1 ELSE 0 END) OVER ()" for key in keys)
         found = await self.writer.fetch(

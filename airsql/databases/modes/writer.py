@@ -99,6 +99,10 @@ class Writer(ABC):
         await merge.refuse_hidden_matches()
         return merge
 
+    async def proves_keys_distinct(self, merge: Merge) -> bool:
+        """Tell, if there is a quicker way than grouping, that no source key is repeated or holds a NULL."""
+        return False
+
     async def publish(self, plan: Plan, rows: str, merge: Merge | None) -> Facts:
         """Change the table and check it. An error rolls the change back."""
         facts = await self.change(plan, rows, merge)

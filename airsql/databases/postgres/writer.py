@@ -177,7 +177,7 @@ class PostgresWriter(Writer):
         if plan.exists and not self.has_merge:
             raise AirsqlError(f"Merging into {self.write.table} needs Postgres 15 or later.")
         reads_again = self.where or self.write.table.partition_by
-        if plan.exists and not reads_again and await merging.lacks_null_keys(self, plan, rows):
+        if plan.exists and not reads_again and await merging.suits_one_statement(self, plan, rows):
             await self._analyse(plan)
             order = [conversions.sort_key(self.quote(key.name), key.type) for key in plan.keys]
             return Merge(self, plan, rows).refusing_duplicates(order)
@@ -191,6 +191,9 @@ class PostgresWriter(Writer):
             await self.execute(
                 f"ANALYZE {self._stages[-1]} ({', '.join(self.quote(k.name) for k in plan.keys)})"
             )
+
+    async def proves_keys_distinct(self, merge: Merge) -> bool:
+        return self.has_merge and await merging.have_distinct_hashes(self, merge)
 
     async def merge(self, merge: Merge) -> Facts:
         return await merging.run(self, merge)
