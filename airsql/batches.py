@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from airsql.errors import AirsqlError
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -37,3 +40,10 @@ class Source(ABC):
         :param types: The columns of the table that the rows are bound for, if it exists. Only a source that
             has no types of its own uses them.
         """
+
+
+def refuse_repeats(names: Iterable[str]) -> None:
+    """Refuse rows in which two columns have one name."""
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise AirsqlError(f"{count} columns are named {name!r}. Give each a name of its own.")

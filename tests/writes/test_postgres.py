@@ -205,6 +205,32 @@ async def test_a_staged_merge_finds_a_repeated_key_of_any_type(desk, type_):
     assert desk.rows("v") == [("a",), ("b",), ("b",), ("b",)]
 
 
+BLIND = "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false)"
+
+
+@pytest.mark.parametrize("is_frame", [False, True])
+@pytest.mark.parametrize("old", ["b", None])
+async def test_a_merge_finds_keys_that_the_tables_collation_takes_for_one(desk, pg, old, is_frame):
+    pg.rows(BLIND)
+    desk.create("id varchar(5) COLLATE blind, v text", [(old, "old")])
+    source = "SELECT * FROM (VALUES ('a', '1'), ('A', '2')) x (id, v)"
+    source = pd.DataFrame(pg.rows(source), columns=["id", "v"]) if is_frame else source
+    with pytest.raises(AirsqlError, match="several source rows"):
+        await desk.merge(source)
+    await desk.merge(source, latest_by="v")
+    assert set(desk.rows()) == {(old, "old"), ("A", "2")}
+
+
+@pytest.mark.parametrize("old", ["b", None])
+@pytest.mark.parametrize("collation", ["", 'COLLATE "C"'])
+async def test_a_merge_ignores_the_collation_of_its_source(desk, pg, collation, old):
+    pg.rows(f"{BLIND}; CREATE TABLE source (id text COLLATE blind, v text)")
+    pg.rows("INSERT INTO source VALUES ('a', 'new')")
+    desk.create(f"id text {collation}, v text", [("A", "old"), (old, "old")])
+    await desk.merge("SELECT * FROM source")
+    assert set(desk.rows()) == {("A", "old"), (old, "old"), ("a", "new")}
+
+
 async def test_a_merge_is_staged_only_once_the_table_has_a_null_key(desk):
     desk.create(rows=[(1, "a")])
     with pytest.raises(AirsqlError, match="several source rows have the key id=NULL"):

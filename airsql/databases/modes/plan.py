@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from airsql.batches import refuse_repeats
 from airsql.errors import AirsqlError
 from airsql.statements import Column
 from airsql.writes import Write
@@ -18,6 +18,8 @@ class Field:
     :param default: SQL for its default value.
     :param generated: The database computes it, so it is never written.
     :param fixed: It can be inserted, but not updated.
+    :param collation: Its collation's quoted name, under which a merge compares it as a key.
+    :param deterministic: Under that collation, only the same bytes are equal.
     """
 
     name: str
@@ -27,6 +29,8 @@ class Field:
     fixed: bool = False
     required: bool = False
     description: str | None = None
+    collation: str | None = None
+    deterministic: bool = True
 
 
 @dataclass
@@ -82,9 +86,7 @@ def make_plan(
     names = [column.name for column in source]
     if not names:
         raise AirsqlError(f"The rows for {write.table} have no columns.")
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise AirsqlError(f"{count} columns for {write.table} are named {name!r}. Rename all but one.")
+    refuse_repeats(names)
     stated = {named(name, names, "A column type", write): given for name, given in declared.items()}
     wanted = [replace(stated.get(c.name) or Field(c.name, c.type), name=c.name) for c in source]
     if existing is None:

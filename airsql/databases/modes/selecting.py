@@ -16,7 +16,10 @@ _MOST_TEXTS = 20
 def fitted_rows(writer: Writer, plan: Plan, sql: str) -> str:
     """Select the written columns under the table's names and types, refusing rows that do not belong."""
     if plan.latest_by:
-        keys = ", ".join(writer.quote(plan.sources[key.name].name) for key in plan.keys)
+        keys = ", ".join(
+            _value(writer, plan, key) if key.collation else writer.quote(plan.sources[key.name].name)
+            for key in plan.keys
+        )
         order = f"PARTITION BY {keys} ORDER BY {writer.quote(plan.latest_by.name)} DESC NULLS LAST"
         sql = (
             f"SELECT * FROM (SELECT *, ROW_NUMBER() OVER ({order}) AS airsql_rank "
@@ -64,6 +67,8 @@ def _value(writer: Writer, plan: Plan, column: Field) -> str:
     converted, is_exact = value, None
     if source.type != column.type:
         converted, is_exact = writer.convert(value, source.type, column.type)
+    if column.collation and column in plan.keys:
+        converted = f"({converted} COLLATE {column.collation})"
     subject, guards = f"Column {column.name!r} of {writer.write.table}", []
     if is_exact:
         guards.append(

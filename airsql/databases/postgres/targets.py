@@ -22,16 +22,18 @@ ORDER BY c.oid IS NULL, path.place LIMIT 1
 """
 _COLUMNS = """
 WITH RECURSIVE columns AS (
-    SELECT attnum, attname, attgenerated, attidentity, attnotnull,
+    SELECT attnum, attname, attgenerated, attidentity, attnotnull, attcollation,
            atttypid AS type, atttypmod AS modifier, 0 AS depth
     FROM pg_catalog.pg_attribute WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped
     UNION ALL
-    SELECT attnum, attname, attgenerated, attidentity, attnotnull, t.typbasetype, t.typtypmod, depth + 1
+    SELECT attnum, attname, attgenerated, attidentity, attnotnull, attcollation,
+           t.typbasetype, t.typtypmod, depth + 1
     FROM columns, LATERAL (SELECT * FROM pg_catalog.pg_type WHERE oid = type AND typtype = 'd' OFFSET 0) t
 )
-SELECT DISTINCT ON (attnum) attname::text, pg_catalog.format_type(type, modifier), attgenerated <> '',
-       attidentity = 'a', attnotnull
-FROM columns ORDER BY attnum, depth DESC
+SELECT DISTINCT ON (attnum) attname::text AS name, pg_catalog.format_type(type, modifier) AS type,
+       attgenerated <> '' AS generated, attidentity = 'a' AS fixed, attnotnull AS required,
+       c.oid::pg_catalog.regcollation::text AS collation, collisdeterministic IS NOT FALSE AS deterministic
+FROM columns LEFT JOIN pg_catalog.pg_collation c ON c.oid = attcollation ORDER BY attnum, depth DESC
 """
 _FAMILY = """
 WITH RECURSIVE family (oid) AS (
@@ -90,5 +92,4 @@ async def fields(pg: Session, target: Target) -> list[Field] | None:
     """Return a table's columns, if it exists. A domain appears as the type beneath it, as in a query."""
     if target.oid is None:
         return None
-    rows = await pg.fetch(_COLUMNS.format(oid=target.oid))
-    return [Field(row[0], row[1], generated=row[2], fixed=row[3], required=row[4]) for row in rows]
+    return [Field(**row) for row in await pg.fetch(_COLUMNS.format(oid=target.oid))]

@@ -177,7 +177,13 @@ class PostgresWriter(Writer):
         if plan.exists and not self.has_merge:
             raise AirsqlError(f"Merging into {self.write.table} needs Postgres 15 or later.")
         reads_again = self.where or self.write.table.partition_by
-        if plan.exists and not reads_again and await merging.suits_one_statement(self, plan, rows):
+        sorts_by_bytes = all(key.deterministic for key in plan.keys)
+        if (
+            plan.exists
+            and sorts_by_bytes
+            and not reads_again
+            and await merging.suits_one_statement(self, plan, rows)
+        ):
             await self._analyse(plan)
             order = [conversions.sort_key(self.quote(key.name), key.type) for key in plan.keys]
             return Merge(self, plan, rows).refusing_duplicates(order)
