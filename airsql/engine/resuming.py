@@ -1,7 +1,7 @@
 """Giving a retried autocommit script the session that its first try had.
 
 A statement that changes only the session leaves no receipt, and a retry runs it again. One that computed rows
-is the exception once a later statement has committed: its sources may have changed, so its rows are lost.
+or a value is the exception once a later statement has committed: it might give others now, so they are lost.
 """
 
 from __future__ import annotations
@@ -25,7 +25,9 @@ _FILLS = re.compile(
 )
 _DROPS = re.compile(r"DROP (?P<kind>\w+) (IF EXISTS )?(TEMP \. (MAIN \. )?)?(?P<name>\S+)( CASCADE)?")
 _RENAMES = re.compile(r"ALTER \w+ (IF EXISTS )?(\S+ \. )*(?P<old>\S+) RENAME TO (?P<new>\S+)")
-_IN_TEXT = re.compile(r"\b(?:(GETVARIABLE)|NEXTVAL|CURRVAL|QUERY_TABLE) \( '(?:[^' ]*\.)?([^' ]*)'")
+_IN_TEXT = re.compile(r"\b(?:NEXTVAL|CURRVAL|QUERY_TABLE) \( '(?:[^' ]*\.)?([^' ]*)'")
+# A subquery, a call or the clock.
+_COMPUTES = re.compile(r"\(|CURRENT_(DATE|TIME|TIMESTAMP)|LOCALTIME(STAMP)?")
 
 
 class Resumption:
@@ -41,6 +43,8 @@ class Resumption:
         self._kinds: dict[str, str] = {}
         """What the script has made in its session, by name. A name is removed if there is any doubt."""
         self._lost: set[str] = set()
+        self._computed: set[str] = set()
+        """Variables that every statement counts as naming: a view or macro would read a lost one as NULL."""
 
     def treat(self, position: int, sql: str, kind: str, *, is_wanted: bool) -> Treatment:
         """Tell whether a statement is simply run, run once under a receipt, or passed over.
@@ -50,7 +54,7 @@ class Resumption:
         """
         # A name with spaces stays one word.
         text = " ".join(re.sub(r"\s", "\0", word.strip('"').upper()) for word in DIALECT.words(sql))
-        names, is_past = _names(text), position <= self._last
+        names, is_past = self._names(text), position <= self._last
         if made := _MAKES.match(text):
             return self._make(made, sql, is_past)
         if (drop := _DROPS.fullmatch(text)) and self._kinds.get(drop["name"]) == drop["kind"]:
@@ -72,15 +76,16 @@ class Resumption:
             self._lost |= {renamed["new"]} if renamed["old"] in self._lost else set()
             self._forget(renamed["old"])
         elif kind == "DROP":
-            self._kinds = {name: each for name, each in self._kinds.items() if name not in names}
+            self._kinds = {name: each for name, each in self._kinds.items() if name not in text.split()}
         return treatment
 
     def _make(self, made: re.Match[str], sql: str, is_past: bool) -> Treatment:
-        kind, names = made["kind"], _names(made.string[made.end() :])
+        kind, names = made["kind"], self._names(made.string[made.end() :])
         name = f"${made['name']}" if kind == "VARIABLE" else made["name"]
         self._kinds[name] = kind
-        has_rows = kind in ("TABLE", "SEQUENCE") or (kind == "VARIABLE" and names & {"SELECT", "FROM"})
-        if is_past and (has_rows or names & self._lost):
+        if kind == "VARIABLE" and any(map(_COMPUTES.fullmatch, names)):
+            self._computed.add(name)
+        if is_past and (kind in ("TABLE", "SEQUENCE") or name in self._computed or names & self._lost):
             self._lost.add(name)
             return "skip"
         replaces = made["replaces"] or kind in ("VARIABLE", "PREPARE")
@@ -98,10 +103,9 @@ class Resumption:
             raise AirsqlError(
                 f"The script on {self._conn_id!r} stopped part-way, and its temporary {name!r} ended with "
                 "its session, so it cannot be resumed. Check what it has committed, then clear the task. "
-                f"This statement needs it:\n{sql[:200]}"
+                f"This statement may need it:\n{sql[:200]}"
             )
 
-
-def _names(text: str) -> set[str]:
-    """Return every word that may name something. A variable's name has a dollar sign."""
-    return {*text.split(), *(f"${name}" if variable else name for variable, name in _IN_TEXT.findall(text))}
+    def _names(self, text: str) -> set[str]:
+        """Return every name that a statement may use. A variable's has a dollar sign."""
+        return {*text.split(), *_IN_TEXT.findall(text), *self._computed}

@@ -113,6 +113,10 @@ async def test_a_resumed_script_has_its_prepared_statements_and_may_drop_what_it
         ([STAGE, "ALTER TABLE stage RENAME TO s"], "FROM s"),
         (["CREATE TEMP SEQUENCE s"], "SELECT nextval('s')"),
         (["SET VARIABLE n = (SELECT count(*) FROM done)"], "SELECT getvariable('n')"),
+        (["SET VARIABLE n = random() * 1e6"], "SELECT getvariable('n')"),
+        (["SET VARIABLE n = current_timestamp"], "SELECT microsecond(getvariable('n'))"),
+        (["CREATE VIEW v AS SELECT getvariable('n')", "SET VARIABLE n = (SELECT 7)"], "FROM v"),
+        (["CREATE TEMP MACRO m() AS getvariable('n')", "SET VARIABLE n = (SELECT 7)"], "SELECT m()"),
     ],
 )
 async def test_a_resumed_script_never_uses_other_rows_than_it_began_with(duck, before, value):
@@ -126,6 +130,13 @@ async def test_a_retry_of_a_finished_script_needs_no_temporary_table(duck, last)
     script = (STAGE, "CREATE TABLE t AS FROM stage", last)
     first, second = [await execute(duck.conn_id, *script, autocommit=True) for _ in range(2)]
     assert (first, duck.rows("FROM t")) == (second, [(7,)])
+
+
+async def test_a_retry_of_a_finished_script_needs_no_variable(duck):
+    duck.rows("CREATE VIEW v AS SELECT getvariable('n') AS n")
+    script = ("SET VARIABLE n = (SELECT 7)", "CREATE TABLE t AS FROM v", "FROM v")
+    first, second = [await execute(duck.conn_id, *script, autocommit=True) for _ in range(2)]
+    assert first.results[0].rows == second.results[0].rows == [(7,)]
 
 
 def test_a_cleanup_stays_on_the_worker(duck, dag, run_dag):
