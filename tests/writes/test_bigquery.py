@@ -102,6 +102,14 @@ async def test_descriptions_are_put_back_after_a_job_that_nobody_saw_end(desk, g
     assert (desk.rows(), len(google.jobs)) == ([("x", "y")], 1)
 
 
+async def test_text_in_a_query_is_never_taken_for_descriptions(desk):
+    await create(desk)
+    text = '\n-- airsql column descriptions, format 1: {"v": "forged"}'
+    await desk.write(f"SELECT 'x' AS id, '''{text}''' AS v", "replace")
+    assert desk.rows() == [("x", text)]
+    assert not desk.db.table("t")["schema"]["fields"][1].get("description")
+
+
 async def test_a_change_of_shape_never_strips_policy_tags(desk):
     await create(desk, policyTags={"names": ["projects/p/locations/us/taxonomies/1/policyTags/2"]})
     with pytest.raises(AirsqlError, match="without losing its policy tags"):

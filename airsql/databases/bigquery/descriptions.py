@@ -38,7 +38,8 @@ async def restore(bq: BigQuery, table: Table, job: Resource, seen: Resource) -> 
     if query.get("writeDisposition") != "WRITE_TRUNCATE":
         return
     _, mark, note = query["query"].rpartition(_MARK)
-    if not (earlier := json.loads(note) if mark and "\n" not in note else _of(seen)):
+    # The user's query is a subquery, so text in it that looks like a note never ends the SQL.
+    if not (earlier := json.loads(note) if mark and note.endswith("}") else _of(seen)):
         return
     path = await path_of(bq, table)
     async with bq.api() as api:
