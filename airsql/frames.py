@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -16,6 +15,7 @@ import pyarrow.compute as pc
 
 from airsql.arrays import is_binary, is_list, is_text, plain, regroup, validity
 from airsql.arrow_text import as_text, dumps
+from airsql.batches import refuse_repeats
 from airsql.errors import AirsqlError
 
 _T = pa.types
@@ -39,7 +39,7 @@ _KINDS: Mapping[str, type | tuple[type, ...]] = {
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
     """Return a DataFrame with nullable dtypes, whose values also survive Airflow's XCom serialisation."""
-    _refuse_repeats(table.column_names)
+    refuse_repeats(table.column_names)
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         try:
@@ -47,12 +47,6 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
         except ValueError as error:
             raise AirsqlError(f"Column {name!r} cannot go into a frame: {error}. Cast it to text.") from error
     return pd.DataFrame(columns, index=pd.RangeIndex(table.num_rows), copy=False)
-
-
-def _refuse_repeats(names: Sequence[str]) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise AirsqlError(f"{count} columns are named {name!r}. Give each a name of its own.")
 
 
 def _to_pandas(column: pa.ChunkedArray) -> Any:
@@ -133,7 +127,7 @@ def from_frame(frame: pd.DataFrame) -> pa.Table:
     columns = [(n, v) for n, v in columns if n not in frame.columns or not v.equals(pd.Index(frame[n]))]
     columns += frame.items()
     names = ["_".join(filter(None, map(str, n))) if isinstance(n, tuple) else str(n) for n, _ in columns]
-    _refuse_repeats(names)
+    refuse_repeats(names)
     arrays = []
     for name, (_, values) in zip(names, columns, strict=True):
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import importlib
 import os
 import re
@@ -20,6 +19,7 @@ from airsql import codec, settings
 from airsql.batches import Batches, Source
 from airsql.databases import IN_MEMORY
 from airsql.databases.base import Database
+from airsql.databases.expiry import PREFIX, expiry_mark
 from airsql.databases.modes import Conversion, Field, Writer
 from airsql.databases.postgres.dialect import PostgresDialect
 from airsql.errors import AirsqlError
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
 
 _WORK = "airsql_work"
 _RECEIPTS = f"{_WORK}.receipts_v1"
-_EXPIRES = "airsql temporary table, format 1, expires "
 NEEDS_NO_RECEIPT = {"SELECT", "SET", "VARIABLE_SET", "ATTACH", "DETACH", "LOAD"}
 _TIME_LIMITS = {
     "DATE": (0, "TIMESTAMPTZ"),
@@ -226,11 +225,8 @@ class DuckDB(Database):
         with suppress(AirsqlError):  # The table, or the whole file, may be missing.
             async with (await self.read(write.table, dry_run=True)).open() as empty:
                 fields += empty.schema
-        stated = [{"name": name, "type": type_} for name, type_ in write.column_types.items()]
-        for spec in (*(write.table.schema_fields or ()), *stated):
-            if "name" in spec and "type" in spec:
-                null = writer.null((await writer.declare(dict(spec))).type)
-                fields += (await session.stream(f"SELECT {null} AS {writer.quote(spec['name'])}")).schema
+        for column in (await writer.declared()).values():
+            fields += (await session.stream(f"FROM {writer.blank([column])}")).schema
         return {field.name: field.type for field in fields} or None
 
     async def _publish(self, session: Session, sql: str, write: Write) -> Outcome:
@@ -238,7 +234,7 @@ class DuckDB(Database):
             outcome = await _Writer(self, write, session).run(sql)
             if write.table.temporary:
                 await _drop(session, [])
-                mark = _expiry(settings.TEMPORARY_HOURS.get(self.connection.extra))
+                mark = expiry_mark(settings.TEMPORARY_HOURS.get(self.connection.extra))
                 await session.rows(f"COMMENT ON TABLE {DIALECT.table(write.table)} IS '{mark}'")
             return outcome
 
@@ -334,15 +330,11 @@ def _inside_the_transaction(statements: list[str]) -> list[int]:
     return positions
 
 
-def _expiry(hours: float) -> str:
-    return f"{_EXPIRES}{dt.datetime.now(dt.UTC) + dt.timedelta(hours=hours):%Y-%m-%d %H:%M:%S.%f} UTC"
-
-
 async def _drop(session: Session, tables: list[Table]) -> None:
     """Drop those temporary tables, and any that have expired."""
     query = (
         f"SELECT table_name FROM duckdb_tables() WHERE schema_name = '{_WORK}' AND comment BETWEEN ? AND ?"
     )
-    expired = await session.rows(query, _EXPIRES, _expiry(0))
+    expired = await session.rows(query, PREFIX, expiry_mark(0))
     for name in [*map(DIALECT.table, tables), *(f"{_WORK}.{DIALECT.identifier(n)}" for (n,) in expired)]:
         await session.rows(f"DROP TABLE IF EXISTS {name}")

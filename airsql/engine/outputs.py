@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airsql.arrays import plain, plain_type
+from airsql.arrays import FIRST_DAY, LAST_DAY, UNITS_A_SECOND, plain, plain_type
 from airsql.arrow_text import as_text
 from airsql.engine.inputs import children
 from airsql.errors import AirsqlError, ResultTooLargeError
@@ -26,8 +26,6 @@ _STAND_INS = {
     **dict.fromkeys(("TIME WITH TIME ZONE", "BIT", "BIGNUM", "GEOMETRY", "VARIANT"), "VARCHAR"),
 }
 _ODD_TYPE = re.compile(rf"""'[^']*'|"[^"]*"|\b(?:{"|".join(_STAND_INS)})(?=[,)\[]|$)""")
-_DAYS = range(-719_162, 2_932_897)
-_TICKS_A_DAY = {"day": 1, "s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 _ARROW_TYPES = {"UUID": pa.uuid(), "JSON": pa.json_()}
 
 
@@ -79,9 +77,9 @@ def _is_in_range(array: pa.Array) -> bool:
         return all(map(_is_in_range, inner))
     if not (pa.types.is_timestamp(type_) or type_ == pa.date32()) or array.null_count == len(array):
         return True
-    a_day = _TICKS_A_DAY[getattr(type_, "unit", "day")]
+    a_day = 1 if type_ == pa.date32() else 86_400 * UNITS_A_SECOND[type_.unit]
     ends = pc.min_max(array.view(pa.int32() if a_day == 1 else pa.int64())).as_py().values()
-    return all(abs(ticks) < 2**63 - 1 and ticks // a_day in _DAYS for ticks in ends)
+    return all(abs(ticks) < 2**63 - 1 and FIRST_DAY <= ticks // a_day <= LAST_DAY for ticks in ends)
 
 
 def _exported(numbered: tuple[int, Column]) -> str:

@@ -189,10 +189,5 @@ async def open_bucket(
     else:
         # No one has looked for this connection yet, so its absence is a mistake and not an outage.
         connection = await anyio.to_thread.run_sync(look_up_now, conn_id)
-    if connection.conn_type not in ("google_cloud_platform", "gcpbigquery"):
-        raise AirsqlError(
-            f"Connection {conn_id!r} is of type {connection.conn_type!r}, but gs://{name} needs one of type "
-            "'google_cloud_platform'."
-        )
     async with client(connection, options) as google:
         yield Bucket(google, name)

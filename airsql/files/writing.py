@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing
 from functools import partial
@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from airsql.attempt import Attempt
-from airsql.batches import Batches
+from airsql.batches import Batches, refuse_repeats
 from airsql.errors import AirsqlError
 from airsql.file import File
 from airsql.files import encoders
@@ -86,8 +86,7 @@ def _check(file: File, schema: pa.Schema, shard_size_mb: float | None) -> None:
         raise AirsqlError(f"date_format is for reading. To choose how {file} spells dates, use the query.")
     if not schema.names:
         raise AirsqlError(f"There are no columns to write to {file}.")
-    if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
-        raise AirsqlError(f"Two columns for {file} are named {repeated[0]!r}. Give each its own name.")
+    refuse_repeats(schema.names)
 
 
 def _encoder(file: File, schema: pa.Schema, limit: int | None) -> encoders.Encoder:

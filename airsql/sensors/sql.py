@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from airsql.errors import AirsqlError
 from airsql.operators import late
 from airsql.operators.base import Again
+from airsql.operators.google import DEFAULT_CONNECTION
 from airsql.operators.sql import SQLOperator
 from airsql.sensors.base import JobSensor
 from airsql.verdicts import is_true
@@ -103,4 +104,4 @@ class PostgresSqlSensor(SqlSensor):
 class BigQuerySqlSensor(SqlSensor):
     """Wait for a BigQuery query. Waits for the same query share one job."""
 
-    default_conn_id = "google_cloud_default"
+    default_conn_id = DEFAULT_CONNECTION

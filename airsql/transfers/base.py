@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from airsql.errors import AirsqlError
 from airsql.operators import late
 from airsql.operators.base import fields_of
+from airsql.operators.google import DEFAULT_CONNECTION
 from airsql.operators.moving import Loader, Mover, type_names
 from airsql.operators.sql import choose_sql
 from airsql.table import Table
@@ -49,7 +50,7 @@ class Transfer(Mover):
         self,
         *,
         postgres_conn_id: str = "postgres_default",
-        gcp_conn_id: str = "google_cloud_default",
+        gcp_conn_id: str = DEFAULT_CONNECTION,
         postgres_type_overrides: Mapping[str, str] | None = None,
         **kwargs: Any,
     ) -> None:

@@ -15,8 +15,10 @@ IS_ENCRYPTED = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
 
 
 async def ask(fields, extra, sql="SELECT 1", options=None):
-    async with lease(Connection("warehouse", **fields, extra=extra), options or {}, reuse=False) as session:
-        return await session.fetchval(sql)
+    async with lease(Connection("warehouse", **fields, extra=extra), options or {}) as session:
+        answer = await session.fetchval(sql)
+        await session.close()
+        return answer
 
 
 async def refusal(fields, extra, options=None):

@@ -79,9 +79,10 @@ async def test_a_session_is_reused_without_its_state(pg):
 
 async def test_a_reset_sent_with_the_commit_clears_a_poolers_session(pg, pgbouncer):
     connection = connection_to(pgbouncer.connection(pg.database))
-    async with lease(connection, {}, reuse=False) as session:
+    async with lease(connection, {}) as session:
         await session.execute("BEGIN; SET work_mem = 77")
         await session.execute(f"COMMIT; {pool.RESET}")
+        await session.close()
     assert await first_row(connection, "SHOW work_mem") == ("4MB",)
 
 
@@ -152,7 +153,8 @@ async def test_a_server_that_others_fill_is_a_passing_fault(pg, role):
 
 async def test_a_rotated_password_is_looked_up_again(pg, role, add_connection):
     connection = connection_to(role, add_connection(role))
-    async with lease(connection, {}, reuse=False):
+    async with lease(connection, {}) as session:
+        await session.close()
         pg.rows(f"ALTER ROLE {role['login']} PASSWORD 'new secret'")
     with pytest.raises(TransientError, match="password authentication failed"):
         await first_row(connection, "SELECT 1")

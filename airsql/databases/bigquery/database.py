@@ -19,12 +19,13 @@ from airsql.connections import Connection
 from airsql.databases.base import Database, imported
 from airsql.databases.bigquery import DIALECT, diagnosis, scripts
 from airsql.databases.bigquery.api import Api, Resource, failure, open_api
+from airsql.databases.bigquery.catalog import Name
 from airsql.databases.bigquery.configuration import completed
 from airsql.databases.bigquery.parameters import bind
 from airsql.databases.bigquery.polls import open_poll
 from airsql.databases.bigquery.results import Reader, facts
 from airsql.databases.bigquery.runner import Chain, Order, Submit
-from airsql.databases.bigquery.tables import drop
+from airsql.databases.bigquery.tables import drop, path_of
 from airsql.databases.bigquery.writer import BigQueryWriter
 from airsql.dataset import Dataset
 from airsql.errors import AirsqlError
@@ -135,8 +136,7 @@ class BigQuery(Database):
             for dataset in datasets:
                 dataset.parts[0] = dataset.parts[0] or await api.project()
             for dataset in (dataset for dataset in datasets if dataset.name):
-                project, dataset_id, table_id = map(str, dataset.parts)
-                table = await api.find("projects", project, "datasets", dataset_id, "tables", table_id) or {}
+                table = await api.find(*Name(*map(str, dataset.parts)).path) or {}
                 fields = table.get("schema", {}).get("fields", [])
                 dataset.columns = [Column(each["name"], each["type"]) for each in fields]
 
@@ -208,9 +208,8 @@ class BigQuery(Database):
 
     async def get_table(self, table: Table) -> Resource | None:
         """Return a table's resource, or ``None`` if it does not exist."""
-        project, dataset, name = (await self.table_reference(table)).values()
         async with self.api() as api:
-            return await api.find("projects", project, "datasets", dataset, "tables", name)
+            return await api.find(*await path_of(self, table))
 
     def query_configuration(self, sql: str, parameters: Parameters = None) -> Resource:
         """Return the configuration of a job that runs GoogleSQL."""

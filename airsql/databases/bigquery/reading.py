@@ -17,6 +17,7 @@ from airsql import codec
 from airsql.batches import Batches, Source
 from airsql.databases.bigquery.api import Resource, statistics
 from airsql.databases.bigquery.arrow_types import arrow_schema, kind
+from airsql.databases.bigquery.catalog import Name
 from airsql.databases.bigquery.read_api import read_table
 from airsql.databases.bigquery.scripts import is_query
 from airsql.databases.bigquery.staging_area import claim_folder
@@ -77,8 +78,7 @@ async def _find(database: BigQuery, table: Table) -> Query | Resource:
 
 async def _describe(database: BigQuery, table: Resource) -> Resource:
     async with database.api() as api:
-        path = ("projects", table["projectId"], "datasets", table["datasetId"], "tables", table["tableId"])
-        return await api.call("GET", *path)
+        return await api.call("GET", *Name(table["projectId"], table["datasetId"], table["tableId"]).path)
 
 
 def _fields(described: Resource) -> list[Resource]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from airsql.databases.bigquery.api import Resource
+from airsql.databases.bigquery.catalog import Name
 from airsql.databases.bigquery.rows import sql_type
 from airsql.databases.modes import Field
 from airsql.errors import AirsqlError
@@ -32,8 +33,7 @@ def field_of(resource: Resource) -> Field:
 
 async def path_of(bq: BigQuery, table: Table) -> tuple[str, ...]:
     """Return a table's address in the API."""
-    project, dataset, name = (await bq.table_reference(table)).values()
-    return "projects", project, "datasets", dataset, "tables", name
+    return Name(*(await bq.table_reference(table)).values()).path
 
 
 async def ensure_dataset(bq: BigQuery, table: Table, location: str | None) -> None:

@@ -75,12 +75,15 @@ class Writer(ABC):
 
     async def plan(self, source: Sequence[Column], existing: Sequence[Field] | None) -> Plan:
         """Decide what happens to each column."""
+        return make_plan(self.write, source, existing, await self.declared())
+
+    async def declared(self) -> dict[str, Field]:
+        """Return the columns whose types the task states."""
         specs = [*(self.write.table.schema_fields or ())]
         specs += [{"name": name, "type": type_} for name, type_ in self.write.column_types.items()]
         if not all("name" in spec and "type" in spec for spec in specs):
             raise AirsqlError(f"Each of the schema_fields of {self.write.table} needs a name and a type.")
-        declared = {spec["name"]: await self.declare(dict(spec)) for spec in specs}
-        return make_plan(self.write, source, existing, declared)
+        return {spec["name"]: await self.declare(dict(spec)) for spec in specs}
 
     async def apply(self, plan: Plan, sql: str) -> Outcome:
         """Write a query's rows by a plan."""

@@ -7,7 +7,6 @@ few rows go into the event and many are read by the worker.
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ import asyncpg
 
 from airsql import settings
 from airsql.attempt import Place
-from airsql.batches import Batches, Source
+from airsql.batches import Batches, Source, refuse_repeats
 from airsql.databases.postgres import DIALECT, copy, faults, temporary
 from airsql.databases.postgres.describing import Column, query_columns
 from airsql.databases.postgres.driver import Session, byte_limit
@@ -115,9 +114,7 @@ class Fetch:
             await begin(pg, "BEGIN READ ONLY")
             self._columns = await query_columns(pg, self._sql)
             await pg.execute("ROLLBACK")
-        ((name, count),) = Counter(column.name for column in self._columns).most_common(1)
-        if count > 1:
-            raise AirsqlError(f"{count} columns are named {name!r}. Give each a name of its own.")
+        refuse_repeats(column.name for column in self._columns)
         return await forecast(pg, self._sql)
 
     async def _once(

@@ -80,7 +80,7 @@ class Pool:
         return self._logins[target]
 
     @asynccontextmanager
-    async def lease(self, login: Login, name: LaneName, *, reuse: bool = True) -> AsyncIterator[Session]:
+    async def lease(self, login: Login, name: LaneName) -> AsyncIterator[Session]:
         """Lend a session, as :func:`lease` describes."""
         lane = self._polls if name == "polls" else self._statements
         with metrics.level("queued_statements", int(lane is self._statements)):
@@ -95,7 +95,7 @@ class Pool:
                     if not session.get_settings().DateStyle.startswith("ISO"):
                         await session.execute("SET DateStyle = ISO")
                 yield session
-                keep = reuse
+                keep = True
             finally:
                 lane.held -= 1
                 await runtime.finish(self._give_back(lane, login, session, keep), _STOP_SECONDS)
@@ -240,19 +240,16 @@ def shared_pool(connection: Connection) -> AbstractAsyncContextManager[Pool]:
 
 
 @asynccontextmanager
-async def lease(
-    connection: Connection, options: Mapping[str, Any], lane: LaneName = "statements", *, reuse: bool = True
-) -> AsyncIterator[Session]:
-    """Borrow a session, queueing in order of arrival if the lane is full.
+async def lease(connection: Connection, options: Mapping[str, Any]) -> AsyncIterator[Session]:
+    """Borrow a session for statements, queueing in order of arrival if the lane is full.
 
     A statement's session is reset before anyone else gets it. If the block raises, is cancelled or leaves a
     transaction open, the running statement is stopped on the server and the session is closed.
 
-    :param reuse: Whether the session may be kept afterwards.
     :raises AirsqlError: If no session can be opened. Errors from inside the block pass unchanged.
     """
     async with (
         shared_pool(connection) as pool,
-        pool.lease(pool.login(connection, options), lane, reuse=reuse) as session,
+        pool.lease(pool.login(connection, options), "statements") as session,
     ):
         yield session

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -10,13 +9,13 @@ from typing import Any
 import asyncpg
 
 from airsql import settings
+from airsql.databases.expiry import PREFIX, expiry_mark
 from airsql.databases.postgres import DIALECT
 from airsql.databases.postgres.driver import Session
 from airsql.databases.postgres.transactions import begin
 from airsql.databases.postgres.workspace import Workspace
 from airsql.errors import AirsqlError
 
-_MARK = "airsql temporary table, format 1, expires "
 _EXPIRED = """
 SELECT c.oid::pg_catalog.regclass::text FROM pg_catalog.pg_description d
 JOIN pg_catalog.pg_class c ON c.oid = d.objoid JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
@@ -27,13 +26,9 @@ LIMIT 100
 """
 
 
-def _mark(hours: float) -> str:
-    return f"{_MARK}{dt.datetime.now(dt.UTC) + dt.timedelta(hours=hours):%Y-%m-%d %H:%M:%S.%f} UTC"
-
-
 def expiry(table: str, extra: Mapping[str, Any]) -> str:
     """Return the statement that makes a table expire."""
-    return f"COMMENT ON TABLE {table} IS {DIALECT.string(_mark(settings.TEMPORARY_HOURS.get(extra)))}"
+    return f"COMMENT ON TABLE {table} IS {DIALECT.string(expiry_mark(settings.TEMPORARY_HOURS.get(extra)))}"
 
 
 async def workspace_of(pg: Session, extra: Mapping[str, Any]) -> Workspace:
@@ -58,7 +53,7 @@ async def require_workspace(pg: Session, workspace: Workspace, conn_id: str) -> 
 async def drop_expired(pg: Session, workspace: Workspace) -> None:
     """Drop the tables that have expired. One that is in use, or that a view needs, waits for a later call."""
     await begin(pg)
-    expired = await pg.fetch(_EXPIRED, workspace.schema, _MARK, _mark(0))
+    expired = await pg.fetch(_EXPIRED, workspace.schema, PREFIX, expiry_mark(0))
     await pg.execute("COMMIT")
     for (table,) in expired:
         with suppress(asyncpg.PostgresError):

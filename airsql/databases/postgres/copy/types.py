@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
 from airsql.arrays import is_binary, is_list, is_text
+from airsql.batches import refuse_repeats
 from airsql.databases.postgres.copy.catalog import Column
 from airsql.errors import AirsqlError
 
@@ -107,9 +107,7 @@ def column_types(schema: pa.Schema) -> dict[str, str]:
 
     A field's ``postgres_type`` metadata counts only if it names a built-in type, since a file can carry any.
     """
-    for name, count in Counter(schema.names).items():
-        if count > 1:
-            raise AirsqlError(f"{count} columns are named {name!r}. Give each a name of its own.")
+    refuse_repeats(schema.names)
     return {field.name: _field_type(field) for field in schema}
 
 
