@@ -19,6 +19,7 @@ from airsql.arrays import (
     FIRST_DAY,
     LAST_DAY,
     UNITS_A_SECOND,
+    enclosed,
     holds,
     is_binary,
     is_list,
@@ -77,19 +78,19 @@ def as_json(values: pa.Array) -> pa.Array:
     if isinstance(kind, pa.JsonType):
         return pc.replace_substring_regex(text, "[\r\n]", " ") if holds(text, b"\r\n") else text
     if _T.is_floating(kind) and holds(text, b"NI"):
-        return pc.if_else(pc.is_finite(values), text, join('"', text, '"'))
+        return pc.if_else(pc.is_finite(values), text, enclosed('"', text, '"'))
     if is_number(kind) or kind == pa.bool_():
         return text
     if _T.is_timestamp(kind):
         text = pc.binary_replace_slice(text, 10, 11, "T")
-    return join('"', _escaped(text) if is_string(kind) else text, '"')
+    return enclosed('"', _escaped(text) if is_string(kind) else text, '"')
 
 
 def member(name: str, values: pa.Array) -> list[pa.Array | str]:
     """Return the parts of ``,"name":value``. In a JSON column ``null`` is a value, so a NULL is left out."""
     key, text = f",{_quoted(name)}:", as_json(values)
     if isinstance(values.type, pa.JsonType) and text.null_count:
-        return [join(key, text).fill_null("")]
+        return [enclosed(key, text, "").fill_null("")]
     return [key, text.fill_null("null")]
 
 
@@ -98,7 +99,7 @@ def objects(members: list[list[pa.Array | str]], count: int, end: str = "") -> p
     parts = [part for parts in members for part in parts] or [pa.repeat("", count)]
     if isinstance(parts[0], str):
         return join("{" + parts[0][1:], *parts[1:], "}" + end)
-    return join("{", pc.ascii_ltrim(join(*parts), ","), "}" + end)
+    return enclosed("{", pc.ascii_ltrim(join(*parts), ","), "}" + end)
 
 
 def _lists(values: pa.Array) -> pa.Array:
@@ -162,7 +163,7 @@ def _times(values: pa.Array) -> pa.Array:
     text = (values.view(pa.timestamp(unit)) if zoned else values).cast(pa.string())
     if unit != "s" and not _T.is_date(kind):
         text = pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
-    return join(text, "+00:00") if zoned else text
+    return enclosed("", text, "+00:00") if zoned else text
 
 
 def _intervals(values: pa.Array) -> pa.Array:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from airsql.arrays import holds, is_list, is_number, is_string, join, raw
+from airsql.arrays import enclosed, holds, is_list, is_number, is_string, raw
 from airsql.arrow_text import as_portable_text, member, objects
 from airsql.errors import AirsqlError
 from airsql.file import File
@@ -76,18 +76,21 @@ class Csv(_Text):
 
     def __init__(self, file: File, schema: pa.Schema) -> None:
         self._delimiter = file.delimiter or ("\t" if file.kind == "tsv" else ",")
+        self._null = file.null_text or ""
         self._may_split_bare = self._delimiter not in ",;|\t" or self._delimiter == file.decimal_mark
         names = self._delimiter.join('"' + name.replace('"', '""') + '"' for name in schema.names)
         super().__init__(file, f"{names}\n".encode() if file.header else b"")
-        if set(file.null_text or "") & {self._delimiter, *'"\r\n'}:
+        if set(self._null) & {self._delimiter, *'"\r\n'}:
             raise AirsqlError(f"The null_text of {file} cannot hold the delimiter, a quote or a line break.")
 
     def encode(self, batch: pa.RecordBatch) -> bytes:
         *fields, last = self._each(batch, self._field)
-        return self._emit(raw(pc.binary_join_element_wise(*fields, join(last, "\n"), self._delimiter)))
+        ending = enclosed("", last.fill_null(self._null), "\n")
+        nulls = pc.JoinOptions("replace", self._null)
+        return self._emit(raw(pc.binary_join_element_wise(*fields, ending, self._delimiter, options=nulls)))
 
     def _field(self, name: str, values: pa.Array) -> pa.Array:
-        kind, text, null = values.type, as_portable_text(values), self._file.null_text or ""
+        kind, text = values.type, as_portable_text(values)
         if self._file.decimal_mark == "," and is_number(kind):
             text = pc.replace_substring(text, ".", ",")
         bare = is_number(kind) or pa.types.is_temporal(kind) or kind == pa.bool_()
@@ -96,10 +99,10 @@ class Csv(_Text):
         if (
             not bare
             or (self._may_split_bare and holds(text, self._delimiter.encode()))
-            or (null and pc.equal(text, null).true_count)
+            or (self._null and pc.equal(text, self._null).true_count)
         ):
-            text = join('"', text, '"')
-        return text.fill_null(null) if text.null_count else text
+            text = enclosed('"', text, '"')
+        return text
 
 
 class JsonLines(_Text):

@@ -9,7 +9,7 @@ from datetime import datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airsql.arrays import join
+from airsql.arrays import enclosed
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:size]: number for number, name in enumerate(_NAMES.split(), 1) for size in (3, 4, 9)}
@@ -98,7 +98,7 @@ def kind_of(iso: pa.Array) -> pa.DataType:
 
 def read_clock(text: pa.Array, kind: pa.DataType) -> pa.Array:
     """Convert times of day."""
-    stamped = join("1970-01-01 ", text)
+    stamped = enclosed("1970-01-01 ", text, "")
     with suppress(ValueError):
         if pc.match_substring(text, ":").false_count == 0:
             return stamped.cast(pa.timestamp(kind.unit)).cast(kind)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import re
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
@@ -129,7 +130,8 @@ class _Shards:
 
 
 def _slices(batch: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
-    rows = max(batch.num_rows * size // max(batch.nbytes, 1), 1)
+    """Cut a batch into equal parts of about that size."""
+    rows = max(math.ceil(batch.num_rows / max(round(batch.nbytes / max(size, 1)), 1)), 1)
     return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
 
 

@@ -11,10 +11,10 @@ from airsql.arrays import (
     FIRST_DAY,
     LAST_DAY,
     UNITS_A_SECOND,
+    enclosed,
     is_binary,
     is_list,
     is_text,
-    join,
     join_lists,
     plain,
     plain_type,
@@ -68,7 +68,7 @@ def _array_literals(array: pa.Array, target: Column) -> pa.Array:
     if is_list(elements.type):
         return join_lists(array, _array_literals(elements, target).fill_null("NULL"), "{", "}")
     texts = as_text(fit(elements, replace(target, is_array=False)))
-    quoted = join('"', pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"'), '"')
+    quoted = enclosed('"', pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"'), '"')
     return join_lists(array, quoted.fill_null("NULL"), "{", "}")
 
 
