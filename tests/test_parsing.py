@@ -73,3 +73,9 @@ def test_editors_are_shown_only_arguments_that_the_operators_take(protocol, clas
     ancestors = {ancestor for kind in classes for ancestor in kind.__mro__}
     taken = {name for ancestor in ancestors for name in inspect.signature(ancestor.__init__).parameters}
     assert shown - taken == set()
+
+
+def test_a_worker_starts_a_bigquery_read_without_arrow_or_grpc():
+    code = "import sys, airsql.databases.bigquery.database, airsql.databases.bigquery.reading"
+    loaded = run([sys.executable, "-c", f"{code}; print(*sys.modules)"], cwd=ROOT).split()
+    assert {"pyarrow", "pandas", "numpy", "grpc"} & set(loaded) == set()

@@ -76,12 +76,13 @@ class Database(ABC):
         source = await self.read(query, dry_run=dry_run)
         if dry_run or self.attempt.place is Place.INLINE:
             return source
-        await imported("airsql.packing")
-        from airsql.packing import Packed, pack_if_small
 
-        limit = settings.MAX_EVENT_BYTES.get(self.connection.extra)
-        packed = await self.attempt.waiting("fetch", lambda: pack_if_small(source, limit))
-        return source if packed is None else Packed(packed)
+        async def pack() -> Any:
+            limit = settings.MAX_EVENT_BYTES.get(self.connection.extra)
+            return await (await imported("airsql.packing")).pack_if_small(source, limit)
+
+        packed = await self.attempt.waiting("fetch", pack)
+        return source if packed is None else (await imported("airsql.packing")).Packed(packed)
 
     @abstractmethod
     async def temporary_table(self, name: str, query: Query | None) -> Table:

@@ -1,35 +1,38 @@
-"""A BigQuery table or query as a source of rows. They come as Arrow or Parquet, never as JSON pages."""
+"""A BigQuery table or query as a source of rows. They come as Arrow or Parquet, never as JSON pages.
+
+pyarrow and gRPC load only when a source is opened, which a worker that is about to defer never does.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio.to_thread
-import pyarrow as pa
 
 from airsql import codec
 from airsql.batches import Batches, Source
+from airsql.databases.base import imported
 from airsql.databases.bigquery.api import Resource, statistics
-from airsql.databases.bigquery.arrow_types import arrow_schema, kind
 from airsql.databases.bigquery.catalog import Name
-from airsql.databases.bigquery.read_api import read_table
 from airsql.databases.bigquery.scripts import is_query
 from airsql.databases.bigquery.staging_area import claim_folder
 from airsql.errors import AirsqlError
 from airsql.file import File
-from airsql.files.reading import read_files
 from airsql.statements import Query
 from airsql.table import Table
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from airsql.databases.bigquery.database import BigQuery
 
+_BATCHING = "airsql.databases.bigquery.batching"
 _ORDER = re.compile(r"\bORDER\b", re.IGNORECASE)
 _STORED = ("TABLE", "SNAPSHOT")
 _NOT_IN_PARQUET = {"JSON", "GEOGRAPHY", "INTERVAL", "RANGE"}
@@ -111,7 +114,7 @@ async def _run(database: BigQuery, query: Query) -> Resource:
 
 
 def _is_exportable(fields: Sequence[Resource]) -> bool:
-    return all(kind(f) not in _NOT_IN_PARQUET and _is_exportable(f.get("fields") or []) for f in fields)
+    return all(f.get("type") not in _NOT_IN_PARQUET and _is_exportable(f.get("fields") or []) for f in fields)
 
 
 async def _export(database: BigQuery, table: Resource, folder: str) -> int | None:
@@ -129,14 +132,6 @@ async def _export(database: BigQuery, table: Resource, folder: str) -> int | Non
     return sum(map(int, statistics(job, "extract")["destinationUriFileCounts"]))
 
 
-def _conform(schema: pa.Schema, batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Give a batch the types of the table's schema, which the wire only hints at."""
-    if batch.schema.names != schema.names:
-        raise AirsqlError("The table's columns changed while it was being read. Retry the task.")
-    arrays = [a if a.type == t else a.cast(t) for a, t in zip(batch.columns, schema.types, strict=True)]
-    return pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-
 @dataclass(frozen=True)
 class _Streamed(Source):
     database: BigQuery
@@ -149,12 +144,9 @@ class _Streamed(Source):
 
     @asynccontextmanager
     async def open(self, types: Mapping[str, pa.DataType] | None = None) -> AsyncIterator[Batches]:
-        schema = arrow_schema(_fields(await _describe(self.database, self.table)))
-        async with (
-            self.database.api() as api,
-            read_table(api.google, self.table, partial(_conform, schema), ordered=self.ordered) as chunks,
-        ):
-            yield Batches(schema, chunks)
+        batching, fields = await imported(_BATCHING), _fields(await _describe(self.database, self.table))
+        async with batching.streamed(self.database, self.table, fields, ordered=self.ordered) as batches:
+            yield batches
 
 
 @dataclass(frozen=True)
@@ -168,17 +160,11 @@ class _Exported(Source):
 
     @asynccontextmanager
     async def open(self, types: Mapping[str, pa.DataType] | None = None) -> AsyncIterator[Batches]:
-        schema = arrow_schema(_fields(await _describe(self.database, self.table)))
-        async with aclosing(self._chunks(schema)) as chunks:
-            yield Batches(schema, chunks)
-
-    async def _chunks(self, schema: pa.Schema) -> AsyncGenerator[pa.RecordBatch]:
-        database = self.database
-        for number in range(self.shards):
-            shard = File(f"{self.folder}{number:012}.parquet", database.connection.conn_id)
-            async with read_files(shard, database.attempt, options=database.options) as batches:
-                async for batch in batches:
-                    yield await anyio.to_thread.run_sync(_conform, schema, batch)
+        batching, fields = await imported(_BATCHING), _fields(await _describe(self.database, self.table))
+        conn_id = self.database.connection.conn_id
+        shards = [File(f"{self.folder}{number:012}.parquet", conn_id) for number in range(self.shards)]
+        async with batching.exported(self.database, shards, fields) as batches:
+            yield batches
 
 
 @dataclass(frozen=True)
@@ -187,9 +173,4 @@ class _Columns(Source):
 
     @asynccontextmanager
     async def open(self, types: Mapping[str, pa.DataType] | None = None) -> AsyncIterator[Batches]:
-        schema = arrow_schema(self.fields)
-
-        async def empty() -> AsyncIterator[pa.RecordBatch]:
-            yield pa.RecordBatch.from_pylist([], schema=schema)
-
-        yield Batches(schema, empty())
+        yield (await imported(_BATCHING)).empty(self.fields)
