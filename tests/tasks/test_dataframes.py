@@ -13,7 +13,7 @@ from airsql.errors import AirsqlError
 from airsql.jobs.base import advance
 from airsql.jobs.frame import ReadFrame
 from airsql.jobs.rows import QueryRows
-from airsql.operators import SQLDataFrameOperator
+from airsql.operators import DataFrameLoadOperator, SQLDataFrameOperator
 from airsql.statements import Query
 from tests.support.databases import unique
 from tests.support.postgres_servers import Standby
@@ -249,3 +249,30 @@ async def test_a_large_scan_is_read_without_deferring_unless_it_is_locked(pg):
         deferred = await advance(reading, Attempt(place=Place.WORKER))
     assert deferred.state == "open"
     assert len(await resume(await trigger(reading, deferred.ticket))) == LARGE
+
+
+@pytest.mark.parametrize("is_decorated", [True, False])
+def test_a_load_fetches_its_dataframe_once(db, dag, run_dag, monkeypatch, is_decorated):
+    from airflow.sdk.execution_time import task_runner
+
+    class Fleeting(task_runner.XCom):
+        is_gone = False
+
+        @classmethod
+        def get_one(cls, **where):
+            value = super().get_one(**where)
+            if isinstance(value, pd.DataFrame):
+                assert not cls.is_gone
+                cls.is_gone = True
+            return value
+
+    monkeypatch.setattr(task_runner, "XCom", Fleeting)
+    frame = task(task_id="make")(lambda: pd.DataFrame({"n": [1]}))()
+    options = {"task_id": "load", "output_table": Table(db.conn_id, f"{db.schema}.t")}
+    if is_decorated:
+        sql.load_dataframe(**options)(lambda rows: rows)(frame)
+    else:
+        DataFrameLoadOperator(dataframe=frame, **options)
+    assert run_dag(dag).states == {"make": "success", "load": "success"}
+    assert Fleeting.is_gone
+    assert db.rows(f"SELECT n FROM {db.schema}.t") == [(1,)]
