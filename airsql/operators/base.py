@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow.sdk import Asset, BaseOperator
+from airflow.sdk import Asset, BaseOperator, XComArg
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, AirflowTaskTimeout
 
 from airsql import codec
@@ -18,7 +18,7 @@ from airsql.lineage import Trail
 from airsql.operators import late, masking, tickets
 from airsql.operators.dates import explaining_no_date
 from airsql.operators.inline import InlineRun
-from airsql.operators.withheld import withhold
+from airsql.operators.withheld import Outputs, withhold
 from airsql.reference import Reference
 
 if TYPE_CHECKING:
@@ -67,6 +67,7 @@ class JobOperator(BaseOperator):
         self.variables = variables or {}
         self._inline = InlineRun()
         self._killed = False
+        self._outputs = Outputs({})
         self.trail = Trail()
 
     def plan(self, scope: Scope) -> Job:
@@ -111,8 +112,10 @@ class JobOperator(BaseOperator):
             self.log.info("SQL:\n%s", sql)
         return self._see_through(context, late.Envelope(job, ticket), scope.frames)
 
-    def execute_complete(self, context: Context, event: str, secrets: masking.Spans = ()) -> Any:
-        """Carry on from where the trigger stopped."""
+    def execute_complete(
+        self, context: Context, event: str, secrets: masking.Spans = (), frames: object = None
+    ) -> Any:
+        """Carry on from where the trigger stopped. ``frames`` has already served the rendering."""
         from airsql.jobs import catalog  # noqa: F401
 
         envelope = codec.loads(event)
@@ -203,10 +206,18 @@ class JobOperator(BaseOperator):
             self.defer(
                 trigger=JobTrigger(codec.dumps(envelope)),
                 method_name="execute_complete",
-                kwargs={"secrets": masking.secret_spans(self.shown(envelope.job))},
+                kwargs={
+                    "secrets": masking.secret_spans(self.shown(envelope.job)),
+                    "frames": self._outputs.frames,
+                },
                 timeout=timeout,
             )
         return envelope
+
+    def render_template(self, content: Any, context: Context, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(content, XComArg):
+            return self._outputs.fetch(content, context)
+        return super().render_template(content, context, *args, **kwargs)
 
     def _do_render_template_fields(
         self,
@@ -217,6 +228,7 @@ class JobOperator(BaseOperator):
         seen_oids: set[int],
     ) -> None:
         if parent is self:
+            self._outputs = Outputs(context)
             for name in self.sql_fields:
                 setattr(self, name, _resolve_sql(getattr(self, name), context, seen_oids))
             template_fields = [name for name in template_fields if name not in self.sql_fields]

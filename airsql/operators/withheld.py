@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airsql.operators import late
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context, XComArg
 
 
 class Withheld:
@@ -18,6 +21,28 @@ class Withheld:
     def __repr__(self) -> str:
         rows, columns = self.frame.shape
         return f"<DataFrame of {rows:,} x {columns:,}>"
+
+
+class Outputs:
+    """Fetches other tasks' outputs for one rendering of a task.
+
+    Airflow renders again after a deferral, when the DataFrames have been sent and only their sizes are shown.
+    So the deferral carries :attr:`frames`. An Airflow that does not hand them back costs a second fetch.
+    """
+
+    def __init__(self, context: Context) -> None:
+        carried = getattr(getattr(context.get("ti"), "_ti_context_from_server", None), "next_kwargs", None)
+        self._sent: dict[str, str] = carried.get("frames", {}) if isinstance(carried, dict) else {}
+        self.frames = dict(self._sent)
+        """What is shown for each output that was a DataFrame."""
+
+    def fetch(self, output: XComArg, context: Context) -> Any:
+        """Return an output's value, or what is shown for it if the task has no more use for its rows."""
+        if shown := self._sent.get(str(output)):
+            return shown
+        if late.is_frame(value := output.resolve(context)):
+            self.frames[str(output)] = repr(Withheld(value))
+        return value
 
 
 def withhold(value: Any) -> Any:

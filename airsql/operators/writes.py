@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
-
-from airflow.sdk import XComArg
 
 from airsql.errors import AirsqlError
 from airsql.operators import late
@@ -16,7 +14,6 @@ from airsql.operators.writer import TableWriter
 from airsql.table import Table
 
 if TYPE_CHECKING:
-    import jinja2
     from airflow.sdk import Context
 
     from airsql.jobs.base import Job
@@ -95,20 +92,6 @@ class DataFrameLoadOperator(TableWriter):
             raise AirsqlError(f"Task {self.task_id!r} needs a DataFrame, not {repr(self.dataframe)[:80]}.")
         scope.frames["rows"] = frame
         return late.FrameRows("rows")
-
-    def _do_render_template_fields(
-        self,
-        parent: Any,
-        template_fields: Iterable[str],
-        context: Context,
-        jinja_env: jinja2.Environment,
-        seen_oids: set[int],
-    ) -> None:
-        # Airflow renders again after a deferral, and would fetch the DataFrame that has already been sent.
-        if getattr(getattr(context.get("ti"), "_ti_context_from_server", None), "next_method", None):
-            given = (self.dataframe, *getattr(self, "op_args", ()), *getattr(self, "op_kwargs", {}).values())
-            seen_oids |= {id(value) for value in given if isinstance(value, XComArg)}
-        super()._do_render_template_fields(parent, template_fields, context, jinja_env, seen_oids)
 
 
 class DataFrameMergeOperator(DataFrameLoadOperator):

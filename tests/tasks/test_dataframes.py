@@ -1,6 +1,7 @@
 import datetime as dt
 from decimal import Decimal
 
+import airflow
 import pandas as pd
 import psycopg
 import pytest
@@ -251,8 +252,11 @@ async def test_a_large_scan_is_read_without_deferring_unless_it_is_locked(pg):
     assert len(await resume(await trigger(reading, deferred.ticket))) == LARGE
 
 
-@pytest.mark.parametrize("is_decorated", [True, False])
-def test_a_load_fetches_its_dataframe_once(db, dag, run_dag, monkeypatch, is_decorated):
+@pytest.mark.xfail(
+    airflow.__version__.startswith("3.3."), reason="Its dag.test() drops a deferral's arguments."
+)
+@pytest.mark.parametrize("form", ["decorator", "operator", "list", "query"])
+def test_a_load_fetches_its_dataframe_once(db, dag, run_dag, monkeypatch, form):
     from airflow.sdk.execution_time import task_runner
 
     class Fleeting(task_runner.XCom):
@@ -269,8 +273,12 @@ def test_a_load_fetches_its_dataframe_once(db, dag, run_dag, monkeypatch, is_dec
     monkeypatch.setattr(task_runner, "XCom", Fleeting)
     frame = task(task_id="make")(lambda: pd.DataFrame({"n": [1]}))()
     options = {"task_id": "load", "output_table": Table(db.conn_id, f"{db.schema}.t")}
-    if is_decorated:
+    if form == "decorator":
         sql.load_dataframe(**options)(lambda rows: rows)(frame)
+    elif form == "list":
+        sql.load_dataframe(**options)(lambda parts: pd.concat(parts))([frame])
+    elif form == "query":
+        sql.append(**options)(lambda rows: "SELECT * FROM {{ rows }}")(frame)
     else:
         DataFrameLoadOperator(dataframe=frame, **options)
     assert run_dag(dag).states == {"make": "success", "load": "success"}

@@ -74,3 +74,21 @@ def test_the_final_sql_is_stored_with_its_secrets_masked(pg, dag, run_dag, monke
     assert run.rendered["write"]["replace_where"] == "id = 7"
     assert run.rendered["write"]["checks"] == ["SELECT token = E'***' FROM {{ this }}"]
     assert (run.states["fails"], run.rendered["fails"]["sql"]) == ("failed", "SELECT E'***' = ''")
+
+
+def test_a_deferral_leaves_a_loads_arguments_as_they_were(db, dag, run_dag):
+    frame, region = task(people)(), task(task_id="region")(lambda: "emea")()
+    table = Table(db.conn_id, f"{db.schema}.people")
+
+    @sql.load_dataframe(output_table=table, map_index_template="{{ task.op_kwargs['region'].upper() }}")
+    def load(rows, region, n=0):
+        return rows
+
+    load(frame, region=region) >> load.override(task_id="each").partial(rows=frame, region=region).expand(
+        n=[1]
+    )
+    run = run_dag(dag).check()
+
+    assert db.rows(f"SELECT name FROM {db.schema}.people") == [("Annika",)] * 2
+    assert run.rendered["load"]["op_args"] == [FRAME]
+    assert run.rendered["load"]["op_kwargs"] == {"region": "emea"}
