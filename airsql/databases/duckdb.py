@@ -91,6 +91,8 @@ class DuckDB(Database):
     """
 
     dialect = DIALECT
+    _catalog = "memory"
+    """The file's name in the session, for after a script's USE of another."""
 
     async def execute(self, script: Script, *, limit: int) -> Outcome:
         async def run(unit: list[int]) -> Outcome:
@@ -192,7 +194,8 @@ class DuckDB(Database):
         if not if_present or await anyio.Path(path).exists():
             await ride_out(partial(session.rows, f"ATTACH {DIALECT.string(path)} (TYPE duckdb, {mode})"))
             ((name,),) = await session.rows("SELECT database_name FROM duckdb_databases() WHERE path NOTNULL")
-            await session.rows(f"USE {DIALECT.identifier(name)}")
+            self._catalog = DIALECT.identifier(name)
+            await session.rows(f"USE {self._catalog}")
 
     async def _units(
         self, session: Session, script: Script, positions: list[int]
@@ -246,17 +249,18 @@ class DuckDB(Database):
 
     async def _once(self, session: Session, work: Callable[[], Awaitable[Outcome]], part: int = 0) -> Outcome:
         """Commit the work with a receipt, or return the outcome that its receipt holds."""
-        operation = f"{self.attempt.operation}_{part}"
+        operation, receipts = f"{self.attempt.operation}_{part}", f"{self._catalog}.{_RECEIPTS}"
         await session.rows(
-            f"BEGIN; CREATE SCHEMA IF NOT EXISTS {_WORK}; CREATE TABLE IF NOT EXISTS {_RECEIPTS} "
+            f"BEGIN; CREATE SCHEMA IF NOT EXISTS {self._catalog}.{_WORK}; "
+            f"CREATE TABLE IF NOT EXISTS {receipts} "
             "(operation VARCHAR, outcome VARCHAR, written_at TIMESTAMPTZ DEFAULT now())"
         )
-        if found := await session.rows(f"SELECT outcome FROM {_RECEIPTS} WHERE operation = ?", operation):
+        if found := await session.rows(f"SELECT outcome FROM {receipts} WHERE operation = ?", operation):
             await session.rows("ROLLBACK")
             return codec.loads(found[0][0])  # type: ignore[no-any-return]
         outcome, days = await work(), settings.RECEIPT_DAYS.get(self.connection.extra)
-        await session.rows(f"DELETE FROM {_RECEIPTS} WHERE written_at < now() - to_seconds(?)", days * 86_400)
-        await session.rows(f"INSERT INTO {_RECEIPTS} VALUES (?, ?, DEFAULT)", operation, codec.dumps(outcome))
+        await session.rows(f"DELETE FROM {receipts} WHERE written_at < now() - to_seconds(?)", days * 86_400)
+        await session.rows(f"INSERT INTO {receipts} VALUES (?, ?, DEFAULT)", operation, codec.dumps(outcome))
         await session.rows("COMMIT")
         return outcome
 

@@ -26,6 +26,8 @@ _FILLS = re.compile(
 _DROPS = re.compile(r"DROP (?P<kind>\w+) (IF EXISTS )?(TEMP \. (MAIN \. )?)?(?P<name>\S+)( CASCADE)?")
 _RENAMES = re.compile(r"ALTER \w+ (IF EXISTS )?(\S+ \. )*(?P<old>\S+) RENAME TO (?P<new>\S+)")
 _IN_TEXT = re.compile(r"\b(?:NEXTVAL|CURRVAL|QUERY_TABLE) \( '(?:[^' ]*\.)?([^' ]*)'")
+# With no call and no subquery, these reach no view or macro.
+_PLAIN_SETTING = re.compile(r"(SET|RESET|USE|ATTACH|DETACH|LOAD) [^(]*(\( READ_ONLY \))?")
 # A subquery, a call or the clock.
 _COMPUTES = re.compile(r"\(|CURRENT_(DATE|TIME|TIMESTAMP)|LOCALTIME(STAMP)?")
 
@@ -44,7 +46,7 @@ class Resumption:
         """What the script has made in its session, by name. A name is removed if there is any doubt."""
         self._lost: set[str] = set()
         self._computed: set[str] = set()
-        """Variables that every statement counts as naming: a view or macro would read a lost one as NULL."""
+        """Variables that most statements count as naming: a view or macro would read a lost one as NULL."""
 
     def treat(self, position: int, sql: str, kind: str, *, is_wanted: bool) -> Treatment:
         """Tell whether a statement is simply run, run once under a receipt, or passed over.
@@ -80,7 +82,7 @@ class Resumption:
         return treatment
 
     def _make(self, made: re.Match[str], sql: str, is_past: bool) -> Treatment:
-        kind, names = made["kind"], self._names(made.string[made.end() :])
+        kind, names = made["kind"], self._names(made.string, made.end())
         name = f"${made['name']}" if kind == "VARIABLE" else made["name"]
         self._kinds[name] = kind
         if kind == "VARIABLE" and any(map(_COMPUTES.fullmatch, names)):
@@ -106,6 +108,7 @@ class Resumption:
                 f"This statement may need it:\n{sql[:200]}"
             )
 
-    def _names(self, text: str) -> set[str]:
-        """Return every name that a statement may use. A variable's has a dollar sign."""
-        return {*text.split(), *_IN_TEXT.findall(text), *self._computed}
+    def _names(self, text: str, start: int = 0) -> set[str]:
+        """Return every name that a statement may use, from an offset on. A variable's has a dollar sign."""
+        unseen = () if _PLAIN_SETTING.fullmatch(text) else self._computed
+        return {*text[start:].split(), *_IN_TEXT.findall(text, start), *unseen}

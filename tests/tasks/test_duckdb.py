@@ -113,6 +113,7 @@ async def test_a_resumed_script_has_its_prepared_statements_and_may_drop_what_it
         ([STAGE, "ALTER TABLE stage RENAME TO s"], "FROM s"),
         (["CREATE TEMP SEQUENCE s"], "SELECT nextval('s')"),
         (["SET VARIABLE n = (SELECT count(*) FROM done)"], "SELECT getvariable('n')"),
+        (["SET VARIABLE n = (SELECT 7)", "SET VARIABLE m = $n", "SET VARIABLE n = 0"], "SELECT $m"),
         (["SET VARIABLE n = random() * 1e6"], "SELECT getvariable('n')"),
         (["SET VARIABLE n = current_timestamp"], "SELECT microsecond(getvariable('n'))"),
         (["CREATE VIEW v AS SELECT getvariable('n')", "SET VARIABLE n = (SELECT 7)"], "FROM v"),
@@ -137,6 +138,32 @@ async def test_a_retry_of_a_finished_script_needs_no_variable(duck):
     script = ("SET VARIABLE n = (SELECT 7)", "CREATE TABLE t AS FROM v", "FROM v")
     first, second = [await execute(duck.conn_id, *script, autocommit=True) for _ in range(2)]
     assert first.results[0].rows == second.results[0].rows == [(7,)]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["SET threads = 1", "RESET threads", "SET VARIABLE m = 1", "RESET VARIABLE m", "USE main", "LOAD json"],
+)
+async def test_a_retry_of_a_finished_script_repeats_settings_that_read_no_variable(duck, setting):
+    create = "CREATE TABLE t AS SELECT getvariable('n') AS n"
+    script = ("SET VARIABLE n = (SELECT 7)", setting, create, setting, "RESET VARIABLE n")
+    first, second = [await execute(duck.conn_id, *script, autocommit=True) for _ in range(2)]
+    assert (first, duck.rows("FROM t")) == (second, [(7,)])
+
+
+@pytest.mark.parametrize("autocommit", [False, True])
+async def test_a_script_that_uses_another_file_reads_it_and_never_writes_to_it(duck, tmp_path, autocommit):
+    other = tmp_path / "other.duckdb"
+    duckdb.connect(other).execute("CREATE TABLE inbox AS SELECT 7 AS n").close()
+    duck.rows("CREATE TABLE t (n INT)")
+    use = (f"ATTACH '{other}' AS other", "USE other")
+    with pytest.raises(AirsqlError, match="single attached database"):
+        await execute(duck.conn_id, *use, "DELETE FROM inbox", key="first", autocommit=autocommit)
+    for _ in range(2):
+        await execute(
+            duck.conn_id, *use, f'INSERT INTO "{duck.path.stem}".t FROM inbox', autocommit=autocommit
+        )
+    assert duck.rows("FROM t") == [(7,)]
 
 
 def test_a_cleanup_stays_on_the_worker(duck, dag, run_dag):
