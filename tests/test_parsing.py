@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import shutil
 import sys
 from pathlib import Path
 
@@ -48,6 +49,12 @@ def test_operators_load_no_job_until_they_run():
     )
     loaded = run([sys.executable, "-c", f"{imports}print(*sys.modules)"], cwd=ROOT).split()
     assert {"airsql.jobs", "airsql.text", "airsql.statements", "airsql.connections"} & set(loaded) == set()
+
+
+def test_public_names_import_from_a_zip(tmp_path):
+    archive = shutil.make_archive(str(tmp_path / "dags"), "zip", ROOT, "airsql")
+    code = f"import sys; sys.path.insert(0, {archive!r}); from airsql.sensors import SqlSensor; import airsql"
+    assert run([sys.executable, "-c", f"{code}; print(airsql.__file__)"], cwd=tmp_path).startswith(archive)
 
 
 def test_a_running_task_loads_no_job_but_its_own():
