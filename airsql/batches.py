@@ -42,8 +42,8 @@ class Source(ABC):
         """
 
 
-def refuse_repeats(names: Iterable[str]) -> None:
+def refuse_repeats(names: Iterable[str], columns: str = "columns") -> None:
     """Refuse rows in which two columns have one name."""
     for name, count in Counter(names).items():
         if count > 1:
-            raise AirsqlError(f"{count} columns are named {name!r}. Give each a name of its own.")
+            raise AirsqlError(f"{count} {columns} are named {name!r}. Give each a name of its own.")

@@ -58,7 +58,7 @@ class Upload:
         if self._checksum:
             self._checksum.add(data)
         self._gathered += data
-        # An idle line takes a small chunk. A slow one is seldom idle, so it still gets few requests.
+        # An idle line takes a small chunk, which leaves less for the end. While it is busy the chunk grows.
         is_idle = not self._sending or self._sending.done()
         if len(self._gathered) > (CHUNK_BYTES // 8 if is_idle else CHUNK_BYTES):
             await self._dispatch()

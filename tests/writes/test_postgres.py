@@ -440,6 +440,11 @@ async def test_a_check_with_too_many_rows_says_what_to_do(connect):
     assert desk.rows() == OLD
 
 
+async def test_a_repeated_column_is_refused_by_its_name_and_the_tables(desk):
+    with pytest.raises(AirsqlError, match=r"2 of the columns for public\.t are named 'id'"):
+        await desk.write("SELECT 1 AS id, 2 AS id", "append")
+
+
 async def test_a_server_without_merge_replaces_a_table_that_others_may_refer_to(desk, pg, monkeypatch):
     monkeypatch.setattr(Session, "get_server_version", lambda _: SimpleNamespace(major=14))
     desk.create("id {int} PRIMARY KEY, v {text}", OLD)
@@ -447,3 +452,8 @@ async def test_a_server_without_merge_replaces_a_table_that_others_may_refer_to(
     never_merged = "SELECT pg_stat_get_xact_tuples_updated('t'::regclass) = 0 AS ok"
     await desk.write([(2, "B")], "truncate", checks=[never_merged])
     assert desk.rows() == [(2, "B")]
+    pg.rows("CREATE TABLE cascading (up bigint REFERENCES t ON DELETE CASCADE)")
+    pg.rows("INSERT INTO cascading VALUES (2)")
+    with pytest.raises(AirsqlError, match=r"Keep the keys .* on Postgres 15 or later"):
+        await desk.write([(2, "C")], "truncate")
+    assert pg.rows("TABLE cascading") == [(2,)]

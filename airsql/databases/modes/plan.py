@@ -86,7 +86,7 @@ def make_plan(
     names = [column.name for column in source]
     if not names:
         raise AirsqlError(f"The rows for {write.table} have no columns.")
-    refuse_repeats(names)
+    refuse_repeats(names, f"of the columns for {write.table}")
     stated = {named(name, names, "A column type", write): given for name, given in declared.items()}
     wanted = [replace(stated.get(c.name) or Field(c.name, c.type), name=c.name) for c in source]
     if existing is None:

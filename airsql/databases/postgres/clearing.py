@@ -122,7 +122,7 @@ async def swap_referenced(
     merge = Merge(writer, replace(plan, keys=keys if in_place else []), rows)
     for reference in found:
         if reference.cascades:
-            await _refuse_cascade(merge, reference)
+            await _refuse_cascade(writer, merge, reference)
     if not in_place:
         await writer.delete(plan)
         await writer.reshape(plan)
@@ -144,8 +144,8 @@ async def swap_referenced(
     return int(await writer.pg.fetchval(f"SELECT pg_catalog.count(*) FROM {merge.source}"))
 
 
-async def _refuse_cascade(merge: Merge, reference: Reference) -> None:
-    writer, plan = merge.writer, merge.plan
+async def _refuse_cascade(writer: PostgresWriter, merge: Merge, reference: Reference) -> None:
+    plan = merge.plan
     alias, quote = writer.alias(plan), writer.quote
     pairs = zip(reference.columns, reference.keys, strict=True)
     referred = " AND ".join(f"airsql_child.{quote(own)} = {alias}.{quote(key)}" for own, key in pairs)
@@ -158,8 +158,9 @@ async def _refuse_cascade(merge: Merge, reference: Reference) -> None:
         kept = " AND ".join(f"{merge.old(key)} = {merge.new(key)}" for key in dict.fromkeys(plan.keys + keys))
         sql += f" AND NOT EXISTS (SELECT FROM {merge.source} WHERE {kept})"
     if (await writer.fetch(f"SELECT EXISTS ({sql})")).rows[0][0]:
+        server = "" if writer.has_merge else ", on Postgres 15 or later"
         raise AirsqlError(
             f"Nothing was written to {writer.write.table}: replacing its rows would change or delete rows of "
             f"{reference.table}, through the foreign key {reference.name!r}. Keep the keys that it refers "
-            "to, and the columns' types, or remove those rows first."
+            f"to, and the columns' types{server}, or remove those rows first."
         )
