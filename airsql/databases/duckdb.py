@@ -132,9 +132,12 @@ class DuckDB(Database):
         async def run() -> Outcome:
             # The file is locked only once the rows have arrived, and the source may be this very file.
             async with self._session() as session:
-                async with source.open(await self._expected_types(session, write)) as batches:
+                types = await self._expected_types(session, write)
+                kept = () if write.mode == "replace" else types or ()
+                async with source.open(types) as batches:
                     progress = Progress(self.attempt.log, f"Loading {write.table}")
-                    sql = await session.stage(progress.watch(batches), f"the rows for {write.table}")
+                    new = set(batches.schema.names).difference(kept)
+                    sql = await session.stage(progress.watch(batches), f"the rows for {write.table}", new)
                 return await self._publish(session, sql, write)
 
         return await self.attempt.moving("load", partial(ride_out, run))

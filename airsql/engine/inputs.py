@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections import Counter
+from collections.abc import Collection
 
 import duckdb
 import pyarrow as pa
@@ -14,13 +15,14 @@ from airsql.databases.duckdb import DIALECT
 from airsql.errors import AirsqlError
 
 _MOST_DIGITS = 38
+_LASTING_SCALE = 9
 _NUMBER = r"^-?0*(?P<whole>\d*)(?:\.(?P<fraction>\d*?)0*)?(?:E(?P<exponent>[-+]\d+))?$"
 
 
 class Staging:
     """Rows on their way into a temporary table. Its methods block.
 
-    DuckDB's decimals have 38 digits. Wider ones wait as text until the digits in use are known.
+    DuckDB's decimals have 38 digits. Wider and unbounded ones wait as text until the digits in use are known.
     """
 
     def __init__(self, con: duckdb.DuckDBPyConnection, schema: pa.Schema, what: str) -> None:
@@ -28,7 +30,11 @@ class Staging:
         self._schema = schema
         self._what = what
         self._table = f"temp.main.airsql_{uuid.uuid4().hex}"
-        self._digits = {field.name: (0, 0) for field in schema if _is_wide(field.type)}
+        self._digits = {
+            field.name: (0, 0 if _is_wide(field.type) else _element(field.type).scale)
+            for field in schema
+            if is_unbounded(field)
+        }
 
     def create(self) -> None:
         if not self._schema.names:
@@ -45,12 +51,17 @@ class Staging:
     def add(self, batch: pa.RecordBatch) -> None:
         self._run(f"INSERT INTO {self._table}", batch)
 
-    def query(self) -> str:
+    def query(self, lasting: Collection[str]) -> str:
+        """Return a query for the rows, whose ``lasting`` decimals have room for finer values than these."""
+
         def column(field: pa.Field) -> str:
             name = DIALECT.identifier(field.name)
             if field.name not in self._digits:
                 return name
-            type_ = f"DECIMAL({_MOST_DIGITS}, {self._digits[field.name][1]}){'[]' * is_list(field.type)}"
+            whole, scale = self._digits[field.name]
+            if field.name in lasting:
+                scale = max(scale, min(_LASTING_SCALE, _MOST_DIGITS - whole))
+            type_ = f"DECIMAL({_MOST_DIGITS}, {scale}){'[]' * is_list(field.type)}"
             return f"CAST({name} AS {type_}) AS {name}"
 
         return f"SELECT {', '.join(map(column, self._schema))} FROM {self._table}"
@@ -69,6 +80,7 @@ class Staging:
         if _has_nanoseconds(array):
             raise AirsqlError(f"Column {name!r} of {self._what} has an interval finer than a microsecond.")
         if name in self._digits:
+            array = array.cast(pa.list_(pa.string()) if is_list(array.type) else pa.string())
             seen = _digits(array.flatten() if is_list(array.type) else array)
             whole, fraction = map(max, seen, self._digits[name])
             self._digits[name] = whole, fraction
@@ -89,9 +101,18 @@ def children(array: pa.Array) -> list[pa.Array]:
     return [array.flatten()] if is_list(array.type) else []
 
 
+def is_unbounded(field: pa.Field) -> bool:
+    """Tell whether a column has decimals whose digits only the values at hand decide."""
+    is_marked = (field.metadata or {}).get(b"postgres_type") in (b"numeric", b"numeric[]")
+    return _is_wide(field.type) or (is_marked and pa.types.is_decimal(_element(field.type)))
+
+
 def _is_wide(type_: pa.DataType) -> bool:
-    element = type_.value_type if is_list(type_) else plain_type(type_)
-    return bool(pa.types.is_decimal256(element))
+    return bool(pa.types.is_decimal256(_element(type_)))
+
+
+def _element(type_: pa.DataType) -> pa.DataType:
+    return type_.value_type if is_list(type_) else plain_type(type_)
 
 
 def _held_as(type_: pa.DataType, depth: int = 0) -> pa.DataType:

@@ -30,9 +30,12 @@ _ARROW_TYPES = {"UUID": pa.uuid(), "JSON": pa.json_()}
 
 
 class Reader:
-    """A relation's rows as Arrow batches. Its methods block."""
+    """A relation's rows as Arrow batches. Its methods block.
 
-    def __init__(self, relation: duckdb.DuckDBPyRelation) -> None:
+    :param unbounded: The scale of a 38-digit decimal may come from today's values, and must not bind a table.
+    """
+
+    def __init__(self, relation: duckdb.DuckDBPyRelation, *, unbounded: bool = False) -> None:
         self.columns = self.columns_of(relation)
         self._relation = relation.project(", ".join(map(_exported, enumerate(self.columns, 1))))
         self._batches: pa.RecordBatchReader | None = None
@@ -41,7 +44,7 @@ class Reader:
             pa.field(
                 column.name,
                 _ARROW_TYPES.get(column.type, plain_type(type_)),
-                metadata={_TYPE_KEY: column.type},
+                metadata=_metadata(column.type, unbounded),
             )
             for column, type_ in zip(self.columns, types, strict=True)
         )
@@ -68,6 +71,11 @@ class Reader:
                     "Cast it to text."
                 )
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+
+
+def _metadata(type_: str, unbounded: bool) -> dict[str, str]:
+    widest = re.fullmatch(r"DECIMAL\(38,\d+\)(\[\]|)", type_) if unbounded else None
+    return {_TYPE_KEY: type_, **({"postgres_type": f"numeric{widest[1]}"} if widest else {})}
 
 
 def _is_in_range(array: pa.Array) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ import duckdb
 from airsql import settings
 from airsql.batches import Batches
 from airsql.databases.duckdb import DIALECT
-from airsql.engine.inputs import Staging
+from airsql.engine.inputs import Staging, is_unbounded
 from airsql.engine.outputs import Reader, result
 from airsql.errors import AirsqlError, TransientError
 from airsql.statements import Column, Result
@@ -35,6 +35,7 @@ class Session:
     def __init__(self, label: str, memory_limit: str) -> None:
         self._memory_limit = memory_limit
         self._label = label
+        self._has_unbounded = False
         self._thread = ThreadPoolExecutor(1, "airsql-duckdb")
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
@@ -101,20 +102,22 @@ class Session:
             return await self.call(lambda: result(relation.limit(most) if most else relation, limit))
         return Result(row_count=await self.call(lambda: sum(map(len, relation.to_arrow_reader()))))
 
-    async def stage(self, batches: Batches, what: str) -> str:
+    async def stage(self, batches: Batches, what: str, lasting: Collection[str] = ()) -> str:
         """Copy rows into a temporary table, which spills past memory, and return a query that gives them.
 
         :param what: Names the rows in error messages.
+        :param lasting: The columns whose types a table will keep for later rows.
         """
         staging = await self.call(lambda: Staging(self.con, batches.schema, what))
         await self.call(staging.create)
         async for batch in batches:
             await self.call(staging.add, batch)
-        return staging.query()
+        self._has_unbounded |= any(map(is_unbounded, batches.schema))
+        return staging.query(lasting)
 
     async def stream(self, sql: str) -> Batches:
         """Return a query's rows. It runs from the first read on, so the schema alone costs nothing."""
-        reader = await self.call(lambda: Reader(self.con.sql(sql)))
+        reader = await self.call(lambda: Reader(self.con.sql(sql), unbounded=self._has_unbounded))
 
         async def chunks() -> AsyncIterator[Any]:
             while (batch := await self.call(reader.read)) is not None:
@@ -133,7 +136,10 @@ class Session:
                 "temp_directory": self._folder.name,
             }
         )
-        self.con.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        self.con.execute("SET TimeZone = 'UTC'")
+        # In Jupyter without ipywidgets there is no bar, and DuckDB refuses to hear of one.
+        with suppress(duckdb.InvalidInputException):
+            self.con.execute("SET enable_progress_bar = false")
 
     def _close(self) -> None:
         try:

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from airflow.sdk import DAG, task
 
+import airsql
 from airsql import Table, sql
 from airsql.attempt import Attempt
 from airsql.connections import Endpoint
@@ -245,3 +246,34 @@ async def test_types_that_arrow_or_duckdb_lacks_travel_as_text(pg):
         df=pd.DataFrame({"one": [1]}),
     )
     assert result.iloc[0].tolist() == [[str(UUID(int=1))], "10.0.0.1", "1", "2"]
+
+
+@pytest.mark.parametrize("target", ["pg", "duck"])
+@pytest.mark.parametrize("source", ["table", "frame"])
+def test_one_runs_decimals_do_not_limit_a_new_table(request, other, target, source):
+    target = request.getfixturevalue(target)
+    other.rows("CREATE TABLE credits (n numeric)")
+    one = pd.DataFrame({"one": [1]})
+
+    @sql.append(output_table=Table(target.conn_id, "t"))
+    def add(credits, one):
+        return "SELECT n, n + one AS more, CAST(one AS DECIMAL(5, 2)) AS own FROM {{ credits }}, {{ one }}"
+
+    numbers = [Decimal("1.1"), Decimal("2000.005")]
+    for n in numbers:
+        other.rows(f"TRUNCATE credits; INSERT INTO credits VALUES ({n})")
+        airsql.run(
+            add(Table(other.conn_id, "credits") if source == "table" else pd.DataFrame({"n": [n]}), one)
+        )
+    assert target.rows("SELECT n, more FROM t ORDER BY n") == [(n, n + 1) for n in numbers]
+    own = "SELECT numeric_precision, numeric_scale FROM information_schema.columns WHERE column_name = 'own'"
+    assert target.rows(own) == [(5, 2)]
+
+
+def test_an_empty_first_run_does_not_limit_a_new_duckdb_table(pg, duck):
+    pg.rows("CREATE TABLE credits (n numeric)")
+    copy = sql.append(lambda: "TABLE credits", task_id="t", source_conn=pg.conn_id)
+    for _ in range(2):
+        airsql.run(copy.override(output_table=Table(duck.conn_id, "t"))())
+        pg.rows("INSERT INTO credits VALUES (2.005)")
+    assert duck.rows("FROM t") == [(Decimal("2.005"),)]
