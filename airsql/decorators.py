@@ -10,7 +10,8 @@ from airflow.sdk.bases.decorator import get_unique_task_id
 from airsql import operators, sensors
 from airsql.errors import AirsqlError
 from airsql.operators.base import JobOperator
-from airsql.operators.decorated import decorator, sort_arguments
+from airsql.operators.decorated import decorator
+from airsql.operators.keywords import sort_arguments
 
 if TYPE_CHECKING:
     from airsql.signatures import (
@@ -69,6 +70,8 @@ def cleanup(*, task_id: str = "cleanup", **kwargs: Any) -> XComArg:
     """Add a teardown task that drops the run's temporary tables, after every task defined so far."""
     task_id = get_unique_task_id(task_id, kwargs.get("dag"), kwargs.get("task_group"))
     task = operators.CleanupOperator(task_id=task_id, **kwargs)
+    if task.get_dag() is None:
+        raise AirsqlError("sql.cleanup() belongs in a DAG. A temporary table made outside one expires.")
     if not (others := [other for other in task.dag.tasks if other is not task]):
         raise AirsqlError("sql.cleanup() follows the tasks defined before it, so call it at the DAG's end.")
     task.set_upstream(others)

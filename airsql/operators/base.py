@@ -15,7 +15,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, A
 from airsql import codec
 from airsql.errors import AirsqlError, DeadlineError, OutageError
 from airsql.lineage import Trail
-from airsql.operators import late, masking, tickets
+from airsql.operators import keywords, late, masking, tickets
 from airsql.operators.dates import explaining_no_date
 from airsql.operators.inline import InlineRun
 from airsql.operators.withheld import Outputs, withhold
@@ -60,11 +60,18 @@ class JobOperator(BaseOperator):
     """Set only by the operators that take ``dry_run``."""
 
     def __init__(
-        self, *, deferrable: bool = True, variables: Mapping[str, Any] | None = None, **kwargs: Any
+        self,
+        *,
+        deferrable: bool = True,
+        variables: Mapping[str, Any] | None = None,
+        _keywords: Sequence[str] = (),
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.deferrable = deferrable
         self.variables = variables or {}
+        self._keywords = _keywords
+        """The variables that were given as keywords of their own."""
         self._inline = InlineRun()
         self._killed = False
         self._outputs = Outputs({})
@@ -91,11 +98,19 @@ class JobOperator(BaseOperator):
         """Return the DAG's Jinja environment, rendering to text even where the DAG asks for objects."""
         return self.dag.get_template_env(force_sandboxed=True)
 
+    def planned(self, scope: Scope) -> Job:
+        """Return the job, unless a keyword that it ignores may have been meant to change it."""
+        job = self.plan(scope)
+        keywords.refuse_unused_options(
+            type(self), [name for name in self._keywords if name not in scope.used]
+        )
+        return job
+
     def execute(self, context: Context) -> Any:
         started = time.time()
         with explaining_no_date(context):
             scope = self.scope(context)
-            job = self.plan(scope)
+            job = self.planned(scope)
         ticket = late.Ticket(
             dag_id=self.dag_id, task_id=self.task_id, run_id=context["run_id"], started=started
         )

@@ -12,35 +12,13 @@ from airflow.sdk.bases.decorator import DecoratedOperator, task_decorator_factor
 from airsql.errors import AirsqlError
 from airsql.operators import late
 from airsql.operators.base import JobOperator
+from airsql.operators.keywords import sort_arguments
 from airsql.operators.withheld import withhold
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airsql.operators.scope import Scope
-
-# Taken for template variables, these would change what is written without a word.
-_GUARDED = (
-    "autocommit",
-    "checks",
-    "conflict_columns",
-    "deferrable",
-    "dry_run",
-    "if_empty",
-    "if_exists",
-    "latest_by",
-    "maximum_bytes_billed",
-    "on_schema_change",
-    "output_table",
-    "postgres_type_overrides",
-    "replace_where",
-    "schema_overrides",
-    "source_conn",
-    "sql_file",
-    "target_where",
-    "update_columns",
-    "write_disposition",
-)
 
 
 class FunctionOperator(DecoratedOperator, JobOperator):
@@ -60,6 +38,7 @@ class FunctionOperator(DecoratedOperator, JobOperator):
         names = [
             name for name in (*self._wanted(available), *self.op_kwargs) if name not in (*positional, rest)
         ]
+        scope.used.update(positional, names)
         returned = self.python_callable(*args, **{name: available[name] for name in names})
         if inspect.isawaitable(returned):
             from anyio.from_thread import start_blocking_portal
@@ -130,33 +109,3 @@ def _task_class(name: str, operator: type[JobOperator], returns: str) -> type[Fu
         },
     }
     return type(operator)(operator.__name__, (FunctionOperator, operator), namespace)  # type: ignore[misc, no-any-return]
-
-
-def sort_arguments(cls: type, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Move the keyword arguments that neither Airflow nor the operator knows into ``variables``."""
-    known = _parameter_names(cls)
-    extra = {name: value for name, value in kwargs.items() if name not in known and not name.startswith("_")}
-    if not extra:
-        return kwargs
-    from difflib import get_close_matches
-
-    for name in extra:
-        if close := get_close_matches(name, _GUARDED, n=1, cutoff=0.85):
-            advice = (
-                f"Did you mean {close[0]}?" if close[0] in known else "This decorator has no such option."
-            )
-            raise AirsqlError(f"{name}: {advice} For a template variable, pass variables={{{name!r}: ...}}.")
-    kept = {name: value for name, value in kwargs.items() if name not in extra}
-    return {**kept, "variables": {**(kwargs.get("variables") or {}), **extra}}
-
-
-@cache
-def _parameter_names(cls: type) -> frozenset[str]:
-    initialisers = (vars(base)["__init__"] for base in cls.__mro__[:-1] if "__init__" in vars(base))
-    names = {
-        name
-        for initialiser in initialisers
-        for name, p in inspect.signature(initialiser).parameters.items()
-        if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-    }
-    return frozenset(names | {"is_setup", "is_teardown", "on_failure_fail_dagrun"})

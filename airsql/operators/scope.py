@@ -40,7 +40,9 @@ class Scope:
         self, context: Context, environment: jinja2.Environment, variables: Mapping[str, Any]
     ) -> None:
         self.context = context
-        self._environment = environment
+        self.used: set[str] = set()
+        """The names that templates, or the task's function, have asked for."""
+        self._environment = templating.noting(environment, self.used)
         self._values = {**context, **variables}
         self._dialects: dict[str | None, Dialect] = {}
         self.variables = {name: self.resolve(value) for name, value in variables.items()}

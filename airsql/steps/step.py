@@ -151,7 +151,7 @@ class _Validate(Job):
 
 def planned(task: JobOperator, context: Any) -> Job:
     """Return a task's job, with the secrets in its SQL made known to Airflow's masker."""
-    job = task.plan(task.scope(context))
+    job = task.planned(task.scope(context))
     masking.mask(task.shown(job), masking.secret_spans(task.shown(job)))
     return job
 

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from uuid import UUID
 
 from airsql.errors import AirsqlError
+from airsql.file import File
 from airsql.table import Table
 from airsql.text.lexer import Kind, Lexer
 
@@ -82,6 +83,7 @@ class Dialect(ABC):
             items = sorted(map(self.literal, value)) if isinstance(value, Set) else map(self.literal, value)
             return f"({', '.join(items)})" if value else self.empty_list()
         hint = " Use `| tojson | literal` for JSON." if isinstance(value, Mapping) else ""
+        hint = " Put its rows in a table first, with sql.load_file." if isinstance(value, File) else hint
         raise AirsqlError(f"A value of type {type(value).__name__} has no SQL literal.{hint}")
 
     def empty_list(self) -> str:

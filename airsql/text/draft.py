@@ -32,6 +32,18 @@ class Spelled:
     spell: Callable[[Dialect], str]
 
 
+class Joined(str):
+    """Text that a template joined from a list."""
+
+    separator: str
+
+    @classmethod
+    def by(cls, separator: object, text: str) -> Joined:
+        joined = cls(text)
+        joined.separator = str(separator)
+        return joined
+
+
 @dataclass(frozen=True)
 class _Parameter:
     value: Any
@@ -146,6 +158,11 @@ class _Filler:
                 if span.kind is not Kind.COMMENT:
                     raise AirsqlError("`| literal` and `| identifier` add quotes: remove those around them.")
                 value = value.spell(self.dialect)
+            if isinstance(value, Joined) and span.kind is Kind.STRING and span.text[-1] in value.separator:
+                raise AirsqlError(
+                    f"A list joined by {value.separator!r} would be one string, since a value cannot end "
+                    "its quotes. For a list of strings, write IN {{ items | literal }}."
+                )
             assert span.enclosure
             return span.enclosure.escape(as_text(value.value if isinstance(value, _Parameter) else value))
 

@@ -14,7 +14,7 @@ from jinja2.filters import sync_do_join
 
 from airsql.errors import AirsqlError
 from airsql.text.dialect import Dialect
-from airsql.text.draft import Draft, Spelled
+from airsql.text.draft import Draft, Joined, Spelled
 
 
 class Sql(str):
@@ -54,6 +54,19 @@ def load(template: str, environment: jinja2.Environment, extension: str) -> jinj
     return environment.from_string(template)
 
 
+def noting(base: jinja2.Environment, used: set[str]) -> jinja2.Environment:
+    """Return an environment that adds to ``used`` each variable that its templates look up."""
+
+    class Noting(jinja2.runtime.Context):
+        def resolve_or_missing(self, key: str) -> Any:
+            used.add(key)
+            return super().resolve_or_missing(key)
+
+    environment = base.overlay()
+    environment.context_class = Noting
+    return environment
+
+
 def _marking(base: jinja2.Environment, draft: Draft) -> jinja2.Environment:
     # Taking the context stops Jinja from finalizing constants while it compiles.
     @jinja2.pass_context
@@ -64,7 +77,13 @@ def _marking(base: jinja2.Environment, draft: Draft) -> jinja2.Environment:
     def join(context: Any, values: Iterable[Any], d: str = "", attribute: str | int | None = None) -> str:
         items = list(values)
         text = sync_do_join(context, items, d, attribute)
-        return Sql(text) if items and all(isinstance(item, Sql) for item in items) else text
+        return Sql(text) if items and all(isinstance(item, Sql) for item in items) else Joined.by(d, text)
+
+    # A sandbox sends every call through this.
+    def call(context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        value = type(base).call(environment, context, function, *args, **kwargs)  # type: ignore[attr-defined]
+        owner = getattr(function, "__self__", None)
+        return Joined.by(owner, value) if isinstance(owner, str) and function.__name__ == "join" else value
 
     def literal(value: Any) -> Sql:
         value = list(value) if hasattr(value, "__next__") else _defined(value)
@@ -77,6 +96,7 @@ def _marking(base: jinja2.Environment, draft: Draft) -> jinja2.Environment:
     environment = base.overlay(finalize=finalize, autoescape=False, cache_size=0)
     # What a macro or a {% set %} block produced is SQL, with its values already marked.
     environment.concat = lambda parts: Sql("".join(parts))  # type: ignore[method-assign]
+    environment.call = call  # type: ignore[attr-defined]
     environment.filters = {
         **base.filters,
         "literal": literal,

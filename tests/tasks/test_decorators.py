@@ -4,7 +4,7 @@ import anyio
 import pytest
 from airflow.sdk import task
 
-from airsql import Table, sql
+from airsql import File, Table, sql
 from airsql.errors import AirsqlError
 from airsql.operators import SQLExecuteQueryOperator
 
@@ -111,6 +111,64 @@ def test_a_misspelt_option_is_not_taken_for_a_variable(option):
 def test_another_operators_option_is_not_taken_for_a_variable(option):
     with pytest.raises(AirsqlError, match="no such option"):
         sql.replace(**{option: "x"})
+
+
+def test_an_option_of_another_tool_fails_the_task_before_it_writes(pg, dag, run_dag, tmp_path):
+    pg.rows("CREATE TABLE t AS SELECT 1 AS n")
+    table, path = Table(pg.conn_id, "t"), tmp_path / "rows.csv"
+    path.write_text("n\n2\n")
+    options = {
+        "mode": "append",
+        "append": True,
+        "unique_key": "n",
+        "where": "n = 2",
+        "target_table": table,
+        "postgres_conn_id": "crm",
+        "partition_by": "n",
+        "retrys": 3,
+    }
+
+    @sql.query(output_table=table)
+    def write(n=2):
+        return "SELECT {{ n }} AS n"
+
+    for name, value in options.items():
+        write.override(task_id=name, **{name: value})()
+    sql.query(write.function, task_id="each", output_table=table, mode="append").expand(n=[2])
+    sql.load_file(File(path), table, mode="replace")
+    run = run_dag(dag)
+
+    assert pg.rows("TABLE t") == [(1,)]
+    assert set(run.states.values()) == {"failed"}
+    for name in options:
+        assert f"{name} is not an option" in str(run.errors[name])
+    assert "Did you mean retries?" in str(run.errors["retrys"])
+
+
+def test_a_keyword_that_is_used_or_unlike_any_option_is_a_variable(pg, dag, run_dag):
+    @sql.replace(
+        output_table=Table(pg.conn_id, "{{ target_table }}"),
+        checks=["SELECT count(*) = {{ check_rows }} FROM {{ this }}"],
+        target_table="t",
+        check_rows=1,
+        mode="fast",
+        where="here",
+        unique_key="n",
+        region="unused",
+        variables={"append": True},
+    )
+    def write(unique_key=None):
+        return "SELECT '{{ mode }}' AS n{% if false %}, '{{ where }}'{% endif %}"
+
+    write()
+    run_dag(dag).check()
+    assert pg.rows("SELECT n FROM t") == [("fast",)]
+
+
+def test_a_check_or_a_statement_is_pointed_to_conn_id():
+    for decorator in (sql.check, sql.ddl):
+        with pytest.raises(AirsqlError, match="Did you mean conn_id"):
+            decorator(source_conn="pg")
 
 
 def test_checks_judge_every_cell_by_its_type(db, dag, run_dag):

@@ -114,3 +114,9 @@ def test_a_dry_run_and_a_failed_check_write_nothing(db, dag, run_dag):
     assert isinstance(run.errors["checked"], CheckFailedError)
     assert "estimated_" in run.logs["dry"]
     assert (dry.outlets, rows(db, "t")) == ([], [(1,)])
+
+
+def test_a_check_that_is_only_a_condition_is_shown_the_query_to_write(pg, dag, run_dag):
+    checked = sql.replace(output_table=Table(pg.conn_id, "t"), task_id="write", checks=["n > 0"])
+    checked(lambda: "SELECT 1 AS n")()
+    assert "SELECT n > 0 FROM {{ this }}" in str(run_dag(dag).errors["write"])

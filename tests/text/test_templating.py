@@ -2,6 +2,7 @@ import datetime as dt
 from decimal import Decimal
 
 import jinja2
+import jinja2.sandbox
 import numpy as np
 import pandas as pd
 import psycopg
@@ -179,3 +180,20 @@ def test_parameters_must_match_their_placeholders(parameters, message):
 )
 def test_scripts_are_split_by_the_lexer(statements):
     assert POSTGRES.split(" -- after\n;;\n".join(statements) + "; -- the end") == statements
+
+
+@pytest.mark.parametrize("dialect", [POSTGRES, BIGQUERY])
+@pytest.mark.parametrize(
+    "joined", ["""x | join("','")""", """x | join("', '")""", """"','".join(x)""", """x | join(d="','")"""]
+)
+def test_a_list_joined_with_quotes_is_not_taken_for_one_string(dialect, joined):
+    environment = jinja2.sandbox.SandboxedEnvironment()
+    draft = templating.render("city NOT IN ('{{ " + joined + " }}')", {"x": ["Lima", "Oslo"]}, environment)
+    with pytest.raises(AirsqlError, match=r"would be one string.*IN {{ items \| literal }}"):
+        draft.fill(dialect, dialect.table)
+
+
+def test_other_joined_text_stays_a_value():
+    assert render("""'["{{ x | join('","') }}"]'""", x=["a'", "b"]) == """'["a''","b"]'"""
+    assert render("IN ('{{ x }}')", x="a','b") == "IN ('a'',''b')"
+    assert render("""{{ x | join("','") | literal }}""", x=["a", "b"]) == "'a'',''b'"
