@@ -6,6 +6,7 @@ import copy
 import difflib
 import os
 import sys
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,8 @@ def find_task(source: Any, task_id: str | None, dag_id: str | None = None) -> Ta
         )
     if not task.has_dag():
         task = copy.copy(task)
-        DAG("airsql", template_searchpath=os.getcwd()).add_task(task)
+        # Temporary tables are named after their DAG, and no two calls may share one.
+        DAG(f"airsql_{uuid.uuid4().hex[:12]}", template_searchpath=os.getcwd()).add_task(task)
     return task
 
 
@@ -72,6 +74,8 @@ def dag_of(task: Task) -> DAG:
 def _pick(kind: str, name: str | None, choices: dict[str, Any]) -> Any:
     if name in choices:
         return choices[name]
+    if not choices:
+        raise UsageError("The DAG has no tasks. A decorated function becomes one when it is called.")
     if not name:
         raise UsageError(f"Name a {kind}. Choose from: {', '.join(choices)}.")
     close = difflib.get_close_matches(name, choices, n=1)

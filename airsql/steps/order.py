@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Sized
 from graphlib import TopologicalSorter
 from typing import Any
 
+from airsql.errors import AirsqlError
 from airsql.steps.instance import are_mapped_together
 from airsql.steps.loading import Task, dag_of
 from airsql.steps.step import Step
@@ -37,8 +38,15 @@ def expansion(task: Any) -> Any:
 
 def width(over: Any, context: Any) -> int:
     """Count the instances that ``expand`` or ``expand_kwargs`` makes."""
-    lists = over.values() if isinstance(over, dict) else [over]
-    return math.prod(len(each.resolve(context) if hasattr(each, "resolve") else each) for each in lists)
+    given = over.values() if isinstance(over, dict) else [over]
+    lists = [each.resolve(context) if hasattr(each, "resolve") else each for each in given]
+    for each in lists:
+        if not isinstance(each, Sized):
+            name = context["ti"].task_id
+            raise AirsqlError(
+                f"Task {name!r} is mapped over {repr(each)[:80]}, which is not a list or a dict."
+            )
+    return math.prod(map(len, lists))
 
 
 def why_skipped(step: Step, earlier: Sequence[Step]) -> str | None:

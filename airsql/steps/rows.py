@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,8 @@ def read(place: Table | File, limit: int | None, writer: Job | None = None) -> A
 
     :param writer: The job that wrote them, whose options may say where they are.
     """
+    if isinstance(place, str | os.PathLike):
+        raise AirsqlError(f"Say what {str(place)[:120]!r} names, as in File(path) or Table(conn_id, name).")
     if not isinstance(place, Table | File) or not place.is_fixed:
         raise AirsqlError(f"Expected a Table or File whose name is not a template, not {repr(place)[:120]}.")
     if isinstance(place, File):

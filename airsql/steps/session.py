@@ -135,7 +135,7 @@ class Session:
             return [-1]
         if self.steps and order.why_skipped(self._step(task, -1, self._pull), self.steps):
             return []
-        context = self._step(task, -1, self._pull).instance.get_template_context()
+        context = self._step(task, -1, self._pull_or_fail).instance.get_template_context()
         return list(range(order.width(over, context)))
 
     def _given(self, task_id: str, value: Any) -> dict[int, dict[str, Any]]:
@@ -149,17 +149,20 @@ class Session:
         }
 
     def _pull(self, task_id: str, key: str) -> dict[int, Any]:
-        if task_id in self._xcoms:
-            return {index: pushed[key] for index, pushed in self._xcoms[task_id].items() if key in pushed}
-        if task_id not in self.task.get_flat_relative_ids(upstream=True):
-            return {}
         try:
-            return self._derive(self._dag.get_task(task_id), key)
+            return self._pull_or_fail(task_id, key)
         except NeedsUpstreamError:
             # A teardown has to cope with tasks that never ran.
             if self.task.is_teardown:
                 return {}
             raise
+
+    def _pull_or_fail(self, task_id: str, key: str) -> dict[int, Any]:
+        if task_id in self._xcoms:
+            return {index: pushed[key] for index, pushed in self._xcoms[task_id].items() if key in pushed}
+        if task_id not in self.task.get_flat_relative_ids(upstream=True):
+            return {}
+        return self._derive(self._dag.get_task(task_id), key)
 
     def _derive(self, task: Task, key: str) -> dict[int, Any]:
         if key != RETURNED or not deriving.names_its_output(task):

@@ -3,6 +3,7 @@
 import asyncio
 import datetime as dt
 import runpy
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -14,6 +15,7 @@ from airflow.sdk.exceptions import AirflowSkipException, AirflowTaskTimeout
 import airsql
 from airsql import File, Table, sql
 from airsql.errors import AirsqlError, CheckFailedError, OutageError
+from airsql.local.process import run
 from airsql.operators import BranchSQLOperator
 
 PG = "postgres_default"
@@ -46,6 +48,48 @@ def test_each_run_is_a_new_operation_and_leaves_the_task_as_it_was(shop):
     step = log(ORDERS)
     assert [airsql.run(step, date=day) for day in (DAY, DAY, dt.date(2024, 2, 1))] == [Table(PG, "log")] * 3
     assert shop.rows("SELECT day::text FROM log ORDER BY 1") == [(DAY,), (DAY,), ("2024-02-01",)]
+
+
+def test_tasks_without_a_dag_have_temporary_tables_of_their_own(shop):
+    @sql.query
+    def only(orders, city):
+        return "SELECT DISTINCT city FROM {{ orders }} WHERE city = '{{ city }}'"
+
+    lima, oslo = (airsql.run(only(ORDERS, city)) for city in ("Lima", "Oslo"))
+    again = airsql.run(only(lima, "Lima"))
+    assert [airsql.read(table).city.tolist() for table in (lima, oslo, again)] == [
+        ["Lima"],
+        ["Oslo"],
+        ["Lima"],
+    ]
+
+
+def test_a_cleanup_alone_copes_with_a_writer_mapped_over_an_unknown_list(shop):
+    before = tables(shop)
+    with DAG("mapped") as dag:
+        sql.query(lambda: "SELECT 1 AS n", task_id="plain", source_conn=PG)()
+        each = sql.query(lambda n: "SELECT {{ n }} AS n", task_id="each", source_conn=PG)
+        each.expand(n=task(lambda: [1], task_id="numbers")())
+        sql.cleanup()
+    airsql.run(dag, "plain")
+    airsql.run(dag, "cleanup")
+    assert [name for name in tables(shop) if name.startswith("tmp_")] == []
+    assert set(before) <= set(tables(shop))
+
+
+def test_in_memory_sql_runs_in_a_notebook_without_widgets():
+    """DuckDB takes a process for Jupyter by its IPython's configuration."""
+    code = """
+import sys, types, airsql
+kernel = types.SimpleNamespace(config={"IPKernelApp": {}})
+sys.modules["IPython"] = types.ModuleType("IPython")
+sys.modules["IPython"].get_ipython = lambda: kernel
+import duckdb
+duckdb.connect().close()
+del sys.modules["IPython"]
+print(airsql.run(airsql.sql.dataframe(lambda: "SELECT 42 AS n", task_id="t")()).n[0])
+"""
+    assert "42" in run([sys.executable, "-c", code]).splitlines()
 
 
 def test_inside_a_running_loop_and_from_threads(shop):
@@ -246,7 +290,14 @@ def test_bad_calls_say_what_is_wrong(examples, monkeypatch):
     with DAG("many") as many:
         for n in range(40):
             doubled.override(task_id=f"step_{n}")(n)
+    with DAG("nothing") as nothing:
+        doubled.expand(n=task(lambda: None, task_id="none")())
     calls = {
+        "'doubled' is mapped over None": lambda: airsql.run(nothing, "doubled", upstream=True),
+        "has no tasks": lambda: airsql.run(DAG("empty"), "a"),
+        "cleanup.. belongs in a DAG": sql.cleanup,
+        "as in File": lambda: airsql.read("prices.csv"),
+        "sql.load_file": lambda: airsql.run(doubled(File("/prices.csv"))),
         "Name a task. .*step_39": lambda: airsql.run(many),
         "Return it from the function": lambda: airsql.run(sql.ddl(lambda: None, task_id="forgot")()),
         "AIRFLOW_CONN_GARBLED cannot be read": lambda: airsql.read(Table("garbled", "orders")),
