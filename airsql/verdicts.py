@@ -22,7 +22,7 @@ def is_true(value: object) -> bool:
 def false_rows(result: Result) -> list[str]:
     """Describe the rows that have a false cell, or that there are no rows. Nothing means that all is true."""
     if not result.rows:
-        return ["expected true values, found no rows"]
+        return ["expected true values, found no rows. To require that there are none, select count(*) = 0."]
     offending = [row for row in result.rows if not all(map(is_true, row))]
     shown = [
         ", ".join(

@@ -125,7 +125,8 @@ class _Reader:
             if not name.strip() and (row := pc.index(pc.not_equal(table[position], ""), True).as_py()) >= 0:
                 raise AirsqlError(
                     f"{place(row)}: field {position + 1} has a value, but no name in the header on line "
-                    f"{self._layout.lines}. Name it or, if that line is a title, give the File skip_rows."
+                    f"{self._layout.lines}. Name it or, if that line is a title, give the File skip_rows. "
+                    "If it is pandas's index, save the file with index=False."
                 )
         columns = {name: table[position].combine_chunks() for name, position in self.positions.items()}
         return Block(columns, table.num_rows, place, semicolons=self._delimiter == b";")

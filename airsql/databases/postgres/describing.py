@@ -57,7 +57,9 @@ async def query_columns(connection: asyncpg.Connection, sql: str) -> list[Column
     lists = (held for held in gc.get_referents(state) if isinstance(held, list) and held)
     fields = next((held for held in lists if isinstance(held[0], tuple)), None)
     if fields is None:
-        raise AirsqlError("The statement returns no columns. Use a SELECT, or add a RETURNING clause.")
+        raise AirsqlError(
+            "The statement returns no columns. Use a SELECT, run it with @sql.ddl, or add RETURNING."
+        )
     values = (f"({i}, {field[3] & 0xFFFFFFFF}::oid, {field[5]:d})" for i, field in enumerate(fields))
     types = await connection.fetch(_TYPES.format(columns=", ".join(values)))
     return [Column(field[0].decode(), *row) for field, row in zip(fields, types, strict=True)]

@@ -36,6 +36,7 @@ _ADVICE = {
     "28P01": "Check the connection's login and password.",
     "3D000": "Check the database's name: it is the connection's Database (schema) field.",
     "42501": "Grant the privilege to the connection's role.",
+    "42703": "If it is a template's value, a bare word is a name: put the {{ }} in single quotes.",
     "42P01": "Check the table's spelling and schema, and that the task that makes it runs first.",
     "53300": "Lower airsql_max_statements on the connection, or raise the server's limit.",
     "55P03": "Another session holds the lock. Raise lock_timeout, or run the task later.",
