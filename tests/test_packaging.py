@@ -1,8 +1,11 @@
 import shutil
+import tomllib
 import zipfile
 from pathlib import Path
 
+import asyncpg
 import pytest
+from packaging.requirements import Requirement
 
 from airsql.local.process import run
 
@@ -36,3 +39,11 @@ def test_wheel_offers_the_command(dist):
     with zipfile.ZipFile(next(dist.glob("*.whl"))) as archive:
         [entry_points] = [name for name in archive.namelist() if name.endswith("entry_points.txt")]
         assert "airsql = airsql.cli:app" in archive.read(entry_points).decode()
+
+
+def test_only_the_tested_asyncpg_is_admitted():
+    """The driver's private names differ between its minor versions."""
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (admitted,) = (each.specifier for each in map(Requirement, declared) if each.name == "asyncpg")
+    tested = int(asyncpg.__version__.split(".")[1])
+    assert [minor for minor in range(100) if f"0.{minor}.0" in admitted] == [tested]
