@@ -38,6 +38,7 @@ class Google(Script):
 
     def __enter__(self):
         self._identities = Identities()
+        self._dataset_turn = asyncio.Lock()
         self._ledger = Ledger(self, self._forward)
         with contextlib.ExitStack() as cleanup:
             self.bigquery_url, self.storage_url, self.read_url = cleanup.enter_context(emulators())
@@ -147,6 +148,10 @@ class Google(Script):
             return Reply.error("authError", "Request had invalid authentication credentials.", 401)
         if request.name == "impersonate":
             return self._identities.impersonate(request, self.token_lifetime)
+        if request.name == "datasets.insert":
+            # Of two at once, the emulator fails one with its own storage's error. BigQuery answers 409.
+            async with self._dataset_turn:
+                return await self._forward(request)
         answer = {
             "jobs.insert": self._ledger.insert,
             "jobs.upload": self._ledger.upload,
