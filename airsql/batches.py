@@ -38,7 +38,7 @@ class Source(ABC):
         """Start from the first row, however often it is called.
 
         :param types: The columns of the table that the rows are bound for, if it exists. Only a source that
-            has no types of its own uses them.
+            takes its types from its values uses them.
         """
 
 

@@ -21,6 +21,7 @@ from airsql.databases import IN_MEMORY
 from airsql.databases.base import Database
 from airsql.databases.expiry import PREFIX, expiry_mark
 from airsql.databases.modes import Conversion, Field, Writer
+from airsql.databases.modes.plan import follows_source, match
 from airsql.databases.postgres.dialect import PostgresDialect
 from airsql.errors import AirsqlError
 from airsql.findings import Finding
@@ -133,10 +134,10 @@ class DuckDB(Database):
             # The file is locked only once the rows have arrived, and the source may be this very file.
             async with self._session() as session:
                 types = await self._expected_types(session, write)
-                kept = () if write.mode == "replace" else types or ()
                 async with source.open(types) as batches:
                     progress = Progress(self.attempt.log, f"Loading {write.table}")
-                    new = set(batches.schema.names).difference(kept)
+                    names = () if follows_source(write) else batches.schema.names
+                    new = [name for name in names if match(name, types or ()) is None]
                     sql = await session.stage(progress.watch(batches), f"the rows for {write.table}", new)
                 return await self._publish(session, sql, write)
 

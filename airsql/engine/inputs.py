@@ -15,7 +15,10 @@ from airsql.databases.duckdb import DIALECT
 from airsql.errors import AirsqlError
 
 _MOST_DIGITS = 38
-_LASTING_SCALE = 9
+# Scales add up in a product, so each digit to spare takes some from its whole part.
+_LASTING_SCALE = 6
+ROOMY_DIGITS = 29
+"""The least precision of an unbounded decimal. BigQuery's NUMERIC has as many digits before the point."""
 _NUMBER = r"^-?0*(?P<whole>\d*)(?:\.(?P<fraction>\d*?)0*)?(?:E(?P<exponent>[-+]\d+))?$"
 
 
@@ -61,7 +64,9 @@ class Staging:
             whole, scale = self._digits[field.name]
             if field.name in lasting:
                 scale = max(scale, min(_LASTING_SCALE, _MOST_DIGITS - whole))
-            type_ = f"DECIMAL({_MOST_DIGITS}, {scale}){'[]' * is_list(field.type)}"
+            is_modest = not _is_wide(field.type) and whole <= ROOMY_DIGITS
+            precision = min(ROOMY_DIGITS + scale, _MOST_DIGITS) if is_modest else _MOST_DIGITS
+            type_ = f"DECIMAL({precision}, {scale}){'[]' * is_list(field.type)}"
             return f"CAST({name} AS {type_}) AS {name}"
 
         return f"SELECT {', '.join(map(column, self._schema))} FROM {self._table}"

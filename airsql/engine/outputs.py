@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import duckdb
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from airsql.arrays import FIRST_DAY, LAST_DAY, UNITS_A_SECOND, plain, plain_type
 from airsql.arrow_text import as_text
-from airsql.engine.inputs import children
+from airsql.engine.inputs import ROOMY_DIGITS, children
 from airsql.errors import AirsqlError, ResultTooLargeError
 from airsql.statements import Column, Result
 
@@ -32,10 +33,17 @@ _ARROW_TYPES = {"UUID": pa.uuid(), "JSON": pa.json_()}
 class Reader:
     """A relation's rows as Arrow batches. Its methods block.
 
-    :param unbounded: The scale of a 38-digit decimal may come from today's values, and must not bind a table.
+    :param unbounded: The scale of a long decimal may come from today's values, and must not bind a table.
+    :param kept: The types of the table that the rows are bound for. A column that has its type keeps it.
     """
 
-    def __init__(self, relation: duckdb.DuckDBPyRelation, *, unbounded: bool = False) -> None:
+    def __init__(
+        self,
+        relation: duckdb.DuckDBPyRelation,
+        *,
+        unbounded: bool = False,
+        kept: Mapping[str, Any] | None = None,
+    ) -> None:
         self.columns = self.columns_of(relation)
         self._relation = relation.project(", ".join(map(_exported, enumerate(self.columns, 1))))
         self._batches: pa.RecordBatchReader | None = None
@@ -44,7 +52,7 @@ class Reader:
             pa.field(
                 column.name,
                 _ARROW_TYPES.get(column.type, plain_type(type_)),
-                metadata=_metadata(column.type, unbounded),
+                metadata=_metadata(column.type, unbounded and (kept or {}).get(column.name) != type_),
             )
             for column, type_ in zip(self.columns, types, strict=True)
         )
@@ -74,8 +82,10 @@ class Reader:
 
 
 def _metadata(type_: str, unbounded: bool) -> dict[str, str]:
-    widest = re.fullmatch(r"DECIMAL\(38,\d+\)(\[\]|)", type_) if unbounded else None
-    return {_TYPE_KEY: type_, **({"postgres_type": f"numeric{widest[1]}"} if widest else {})}
+    decimal = re.fullmatch(r"DECIMAL\((\d+),\d+\)(\[\]|)", type_)
+    if unbounded and decimal and int(decimal[1]) >= ROOMY_DIGITS:
+        return {_TYPE_KEY: type_, "postgres_type": f"numeric{decimal[2]}"}
+    return {_TYPE_KEY: type_}
 
 
 def _is_in_range(array: pa.Array) -> bool:

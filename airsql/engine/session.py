@@ -115,9 +115,12 @@ class Session:
         self._has_unbounded |= any(map(is_unbounded, batches.schema))
         return staging.query(lasting)
 
-    async def stream(self, sql: str) -> Batches:
-        """Return a query's rows. It runs from the first read on, so the schema alone costs nothing."""
-        reader = await self.call(lambda: Reader(self.con.sql(sql), unbounded=self._has_unbounded))
+    async def stream(self, sql: str, types: Mapping[str, Any] | None = None) -> Batches:
+        """Return a query's rows. It runs from the first read on, so the schema alone costs nothing.
+
+        :param types: The columns of the table that the rows are bound for.
+        """
+        reader = await self.call(lambda: Reader(self.con.sql(sql), unbounded=self._has_unbounded, kept=types))
 
         async def chunks() -> AsyncIterator[Any]:
             while (batch := await self.call(reader.read)) is not None:

@@ -64,4 +64,4 @@ class _MemorySource(Source):
     def open(self, types: Mapping[str, Any] | None = None) -> AbstractAsyncContextManager[Batches]:
         from airsql.memory.running import run
 
-        return run(self.rows, self.attempt, dry_run=self.dry_run)
+        return run(self.rows, self.attempt, types, dry_run=self.dry_run)

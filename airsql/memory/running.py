@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 
 @asynccontextmanager
-async def run(rows: MemoryRows, attempt: Attempt, *, dry_run: bool) -> AsyncIterator[Batches]:
+async def run(
+    rows: MemoryRows, attempt: Attempt, types: Mapping[str, Any] | None, *, dry_run: bool
+) -> AsyncIterator[Batches]:
     """Copy the inputs into DuckDB, side by side, then stream the query's rows. Call it inside a step."""
     async with open_session("in memory") as session:
         pushdown = Pushdown(rows.sql)
@@ -36,7 +38,7 @@ async def run(rows: MemoryRows, attempt: Attempt, *, dry_run: bool) -> AsyncIter
         except ExceptionGroup as failures:
             first = failures.exceptions[0]
             raise first from first.__cause__
-        yield await session.stream(f"FROM ({rows.sql}) LIMIT 0" if dry_run else rows.sql)
+        yield await session.stream(f"FROM ({rows.sql}) LIMIT 0" if dry_run else rows.sql, types)
 
 
 async def _require_a_query(session: Session, sql: str) -> None:

@@ -277,3 +277,33 @@ def test_an_empty_first_run_does_not_limit_a_new_duckdb_table(pg, duck):
         airsql.run(copy.override(output_table=Table(duck.conn_id, "t"))())
         pg.rows("INSERT INTO credits VALUES (2.005)")
     assert duck.rows("FROM t") == [(Decimal("2.005"),)]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("N", {}), ("n", {"if_exists": "replace", "replace_where": "true"})],
+)
+def test_a_decimal_gains_no_zeros_in_a_text_column(duck, name, options):
+    duck.rows("CREATE TABLE t (n VARCHAR)")
+    load = sql.load_dataframe(output_table=Table(duck.conn_id, "t"), task_id="load", **options)
+    airsql.run(load(lambda: pd.DataFrame({name: [Decimal(125)]}))())
+    assert duck.rows("FROM t") == [("125",)]
+
+
+@pytest.mark.parametrize("mode", ["append", "replace"])
+def test_loaded_decimals_can_be_multiplied(duck, mode):
+    load = sql.load_dataframe(output_table=Table(duck.conn_id, "t"), task_id="load", if_exists=mode)
+    airsql.run(load(lambda: pd.DataFrame({"n": [Decimal("10.5")]}))())
+    assert duck.rows("SELECT n * n * n * n FROM t") == [(Decimal("10.5") ** 4,)]
+
+
+def test_a_table_that_suits_in_memory_decimals_keeps_its_type(pg, bq):
+    pg.rows("CREATE TABLE t (n numeric(38, 2)); CREATE VIEW v AS TABLE t")
+    prices = pd.DataFrame({"n": [Decimal("19.99")]})
+    cast = sql.replace(lambda p: "SELECT CAST(n AS DECIMAL(38, 2)) AS n FROM {{ p }}", task_id="cast")
+    airsql.run(cast.override(output_table=Table(pg.conn_id, "t"))(prices))
+    assert pg.rows("TABLE v") == [(Decimal("19.99"),)]
+    table = Table(bq.conn_id, f"{bq.schema}.t")
+    airsql.run(sql.replace(lambda p: "FROM {{ p }}", task_id="copy", output_table=table)(prices))
+    types = f"SELECT data_type FROM {bq.schema}.INFORMATION_SCHEMA.COLUMNS WHERE table_name = 't'"
+    assert bq.rows(types) == [("NUMERIC",)]
