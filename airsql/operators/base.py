@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import Asset, BaseOperator, XComArg
@@ -20,6 +21,7 @@ from airsql.operators.dates import explaining_no_date
 from airsql.operators.inline import InlineRun
 from airsql.operators.withheld import Outputs, withhold
 from airsql.reference import Reference
+from airsql.table import Table
 
 if TYPE_CHECKING:
     import jinja2
@@ -101,10 +103,13 @@ class JobOperator(BaseOperator):
     def planned(self, scope: Scope) -> Job:
         """Return the job, unless a keyword that it ignores may have been meant to change it."""
         job = self.plan(scope)
-        keywords.refuse_unused_options(
-            type(self), [name for name in self._keywords if name not in scope.used]
-        )
+        keywords.refuse_unused_options(type(self), self._keywords, partial(self.uses, scope))
         return job
+
+    def uses(self, scope: Scope, name: str) -> bool:
+        """Tell whether a variable could matter. A Table can give a task that writes none its connection."""
+        places_it = isinstance(scope.variables.get(name), Table) and not hasattr(self, "output_table")
+        return places_it or scope.may_use(name)
 
     def execute(self, context: Context) -> Any:
         started = time.time()

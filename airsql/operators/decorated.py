@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
+from types import CodeType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk.bases.decorator import DecoratedOperator, task_decorator_factory
@@ -38,7 +39,6 @@ class FunctionOperator(DecoratedOperator, JobOperator):
         names = [
             name for name in (*self._wanted(available), *self.op_kwargs) if name not in (*positional, rest)
         ]
-        scope.used.update(positional, names)
         returned = self.python_callable(*args, **{name: available[name] for name in names})
         if inspect.isawaitable(returned):
             from anyio.from_thread import start_blocking_portal
@@ -52,6 +52,14 @@ class FunctionOperator(DecoratedOperator, JobOperator):
                 )
             setattr(self, self.returns, withhold(returned))
         return scope
+
+    def uses(self, scope: Scope, name: str) -> bool:
+        function = inspect.unwrap(self.python_callable)
+        texts = list(_texts(function.__code__, function.__globals__)) if inspect.isfunction(function) else []
+        scope.templates += texts
+        parameters = inspect.signature(self.python_callable).parameters
+        is_picked = name in self._wanted({name: None}) and any(name == t or f"{{{name}}}" in t for t in texts)
+        return name in parameters or is_picked or super().uses(scope, name)
 
     def _arguments(self, context: Context) -> tuple[list[str], str | None, dict[str, Any]]:
         """Return the names of the positional arguments, that of ``*args``, and every argument by its name."""
@@ -76,6 +84,15 @@ class FunctionOperator(DecoratedOperator, JobOperator):
             for name, p in parameters.items()
             if name in available and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
         }
+
+
+def _texts(code: CodeType, names: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the strings in a function, and those of its module that it names."""
+    for value in (*code.co_consts, *map(names.get, code.co_names)):
+        if isinstance(value, CodeType):
+            yield from _texts(value, names)
+        elif isinstance(value, str):
+            yield value
 
 
 def decorator(name: str, operator: type[JobOperator], returns: str = "sql") -> Callable[..., Any]:

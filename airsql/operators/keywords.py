@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any
 
@@ -35,8 +35,8 @@ _GUARDED = (
 # The words in other tools' options for how and where to write. Templates use them too.
 _OPTION_WORD = re.compile(
     r"(?<![a-z])(mode|append|overwrite|replace|truncate|upsert|merge|incremental|strategy|materialized|exists"
-    r"|key|unique|conflict|where|partition|cluster|check|test"
-    r"|table|target|output|destination|dest|schema|dataset|conn|connection|db)s?(?![a-z])"
+    r"|key|unique|conflict|where|partition|cluster|check|test|refresh|insert|retry"
+    r"|table(name)?|target|output|destination|dest|schema|dataset|conn|connection|db)s?(?![a-z])"
 )
 
 
@@ -47,7 +47,7 @@ def sort_arguments(cls: type, kwargs: dict[str, Any]) -> dict[str, Any]:
     if not extra:
         return kwargs
     for name in extra:
-        if close := _closest(name, _GUARDED, cutoff=0.85):
+        if close := _closest(name, _GUARDED):
             close = "conn_id" if close == "source_conn" and close not in known else close
             advice = f"Did you mean {close}?" if close in known else "This decorator has no such option."
             raise AirsqlError(f"{name}: {advice} {_as_variable(name)}")
@@ -68,21 +68,22 @@ def _parameter_names(cls: type) -> frozenset[str]:
     return frozenset(names | {"is_setup", "is_teardown", "on_failure_fail_dagrun"})
 
 
-def refuse_unused_options(cls: type, unused: Collection[str]) -> None:
-    """Refuse a keyword that no template has read, if its author may be counting on it as an option."""
-    for name in unused:
+def refuse_unused_options(cls: type, names: Collection[str], is_used: Callable[[str], bool]) -> None:
+    """Refuse a keyword that nothing uses, if its author may be counting on it as an option."""
+    for name in names:
         close = _closest(name, _parameter_names(cls))
-        if close or _OPTION_WORD.search(name):
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+        if (close or _OPTION_WORD.search(words)) and not is_used(name):
             guess = f" Did you mean {close}?" if close else ""
             raise AirsqlError(
                 f"{name} is not an option of this task, and no template uses it.{guess} {_as_variable(name)}"
             )
 
 
-def _closest(name: str, choices: Collection[str], cutoff: float = 0.75) -> str | None:
+def _closest(name: str, choices: Collection[str]) -> str | None:
     from difflib import get_close_matches
 
-    return next(iter(get_close_matches(name, choices, n=1, cutoff=cutoff)), None)
+    return next(iter(get_close_matches(name, choices, n=1, cutoff=0.85)), None)
 
 
 def _as_variable(name: str) -> str:

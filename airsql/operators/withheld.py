@@ -32,17 +32,28 @@ class Outputs:
 
     def __init__(self, context: Context) -> None:
         carried = getattr(getattr(context.get("ti"), "_ti_context_from_server", None), "next_kwargs", None)
-        self._sent: dict[str, str] = carried.get("frames", {}) if isinstance(carried, dict) else {}
+        self._sent: dict[str, Any] = carried.get("frames", {}) if isinstance(carried, dict) else {}
         self.frames = dict(self._sent)
-        """What is shown for each output that was a DataFrame."""
+        """What is shown for each output that held only DataFrames."""
 
     def fetch(self, output: XComArg, context: Context) -> Any:
         """Return an output's value, or what is shown for it if the task has no more use for its rows."""
         if shown := self._sent.get(str(output)):
             return shown
-        if late.is_frame(value := output.resolve(context)):
-            self.frames[str(output)] = repr(Withheld(value))
+        if shown := _shown(value := output.resolve(context)):
+            self.frames[str(output)] = shown
         return value
+
+
+def _shown(value: Any) -> Any:
+    """Return what is shown for a DataFrame, or for a list or dict of nothing else."""
+    if late.is_frame(value):
+        return repr(Withheld(value))
+    if type(value) is list and all(map(late.is_frame, value)):
+        return list(map(_shown, value))
+    if type(value) is dict and all(map(late.is_frame, value.values())):
+        return {key: _shown(frame) for key, frame in value.items()}
+    return None
 
 
 def withhold(value: Any) -> Any:

@@ -158,7 +158,7 @@ class _Filler:
                 if span.kind is not Kind.COMMENT:
                     raise AirsqlError("`| literal` and `| identifier` add quotes: remove those around them.")
                 value = value.spell(self.dialect)
-            if isinstance(value, Joined) and span.kind is Kind.STRING and span.text[-1] in value.separator:
+            if isinstance(value, Joined) and _is_meant_to_split(value, span, mark):
                 raise AirsqlError(
                     f"A list joined by {value.separator!r} would be one string, since a value cannot end "
                     "its quotes. For a list of strings, write IN {{ items | literal }}."
@@ -199,6 +199,12 @@ class _Filler:
             return [span.kind for span in self.dialect.lexer.spans(as_text(text))] == [Kind.STRING]
         except AirsqlError:
             return False
+
+
+def _is_meant_to_split(value: Joined, span: Span, mark: re.Match[str]) -> bool:
+    """Between escaped quotes, as in SQL for EXECUTE, escaping the separator's quotes is right."""
+    quote, after = span.text[-1], mark.string[mark.end() : -1]
+    return span.kind is Kind.STRING and quote in value.separator and not after.lstrip("\\").startswith(quote)
 
 
 def _ending(pieces: list[Span]) -> str:

@@ -54,19 +54,6 @@ def load(template: str, environment: jinja2.Environment, extension: str) -> jinj
     return environment.from_string(template)
 
 
-def noting(base: jinja2.Environment, used: set[str]) -> jinja2.Environment:
-    """Return an environment that adds to ``used`` each variable that its templates look up."""
-
-    class Noting(jinja2.runtime.Context):
-        def resolve_or_missing(self, key: str) -> Any:
-            used.add(key)
-            return super().resolve_or_missing(key)
-
-    environment = base.overlay()
-    environment.context_class = Noting
-    return environment
-
-
 def _marking(base: jinja2.Environment, draft: Draft) -> jinja2.Environment:
     # Taking the context stops Jinja from finalizing constants while it compiles.
     @jinja2.pass_context
@@ -105,6 +92,8 @@ def _marking(base: jinja2.Environment, draft: Draft) -> jinja2.Environment:
         "join": join,
         **{name: _keeping_sql(base.filters[name]) for name in ("trim", "indent")},
     }
+    for name in ("lower", "upper", "trim"):
+        environment.filters[name] = _keeping_joined(environment.filters[name])
     return environment
 
 
@@ -116,6 +105,14 @@ def _keeping_sql(layout: Any) -> Any:
     def apply(value: Any, *args: Any, **kwargs: Any) -> Any:
         text = layout(value, *args, **kwargs)
         return Sql(text) if isinstance(value, Sql) else text
+
+    return apply
+
+
+def _keeping_joined(change: Any) -> Any:
+    def apply(value: Any, *args: Any, **kwargs: Any) -> Any:
+        text = change(value, *args, **kwargs)
+        return Joined.by(value.separator, text) if isinstance(value, Joined) else text
 
     return apply
 

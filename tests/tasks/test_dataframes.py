@@ -255,7 +255,7 @@ async def test_a_large_scan_is_read_without_deferring_unless_it_is_locked(pg):
 @pytest.mark.xfail(
     airflow.__version__.startswith("3.3."), reason="Its dag.test() drops a deferral's arguments."
 )
-@pytest.mark.parametrize("form", ["decorator", "operator", "list", "query"])
+@pytest.mark.parametrize("form", ["decorator", "operator", "list", "query", "bundle"])
 def test_a_load_fetches_its_dataframe_once(db, dag, run_dag, monkeypatch, form):
     from airflow.sdk.execution_time import task_runner
 
@@ -265,18 +265,21 @@ def test_a_load_fetches_its_dataframe_once(db, dag, run_dag, monkeypatch, form):
         @classmethod
         def get_one(cls, **where):
             value = super().get_one(**where)
-            if isinstance(value, pd.DataFrame):
+            if isinstance(value, pd.DataFrame | list):
                 assert not cls.is_gone
                 cls.is_gone = True
             return value
 
     monkeypatch.setattr(task_runner, "XCom", Fleeting)
-    frame = task(task_id="make")(lambda: pd.DataFrame({"n": [1]}))()
+    rows = pd.DataFrame({"n": [1]})
+    frame = task(task_id="make")(lambda: [rows] if form == "bundle" else rows)()
     options = {"task_id": "load", "output_table": Table(db.conn_id, f"{db.schema}.t")}
     if form == "decorator":
         sql.load_dataframe(**options)(lambda rows: rows)(frame)
     elif form == "list":
         sql.load_dataframe(**options)(lambda parts: pd.concat(parts))([frame])
+    elif form == "bundle":
+        sql.load_dataframe(**options)(lambda parts: pd.concat(parts))(frame)
     elif form == "query":
         sql.append(**options)(lambda rows: "SELECT * FROM {{ rows }}")(frame)
     else:

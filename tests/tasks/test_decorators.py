@@ -125,12 +125,14 @@ def test_an_option_of_another_tool_fails_the_task_before_it_writes(pg, dag, run_
         "target_table": table,
         "postgres_conn_id": "crm",
         "partition_by": "n",
-        "retrys": 3,
+        "retires": 3,
+        "writeMode": "append",
+        "full_refresh": False,
     }
 
     @sql.query(output_table=table)
-    def write(n=2):
-        return "SELECT {{ n }} AS n"
+    def write(n=2, **context):
+        return "SELECT {{ n }} AS n where true"
 
     for name, value in options.items():
         write.override(task_id=name, **{name: value})()
@@ -142,7 +144,7 @@ def test_an_option_of_another_tool_fails_the_task_before_it_writes(pg, dag, run_
     assert set(run.states.values()) == {"failed"}
     for name in options:
         assert f"{name} is not an option" in str(run.errors[name])
-    assert "Did you mean retries?" in str(run.errors["retrys"])
+    assert "Did you mean retries?" in str(run.errors["retires"])
 
 
 def test_a_keyword_that_is_used_or_unlike_any_option_is_a_variable(pg, dag, run_dag):
@@ -163,6 +165,27 @@ def test_a_keyword_that_is_used_or_unlike_any_option_is_a_variable(pg, dag, run_
     write()
     run_dag(dag).check()
     assert pg.rows("SELECT n FROM t") == [("fast",)]
+
+
+WEEKLY = "SELECT {{ key }}"
+
+
+def test_a_keyword_that_only_some_runs_use_is_a_variable(pg, dag, run_dag, tmp_path):
+    (tmp_path / "inner.sql").write_text("{{ key }}")
+    (tmp_path / "outer.sql").write_text("{% include 'inner.sql' %}")
+    functions = [
+        lambda: "SELECT 1 {% for n in [] %}, {{ key }}{% endfor %}",
+        lambda: "SELECT 1 {% if false %}{% include 'outer.sql' %}{% endif %}",
+        lambda: "SELECT 1 {% if false %}{% include params.part %}{% endif %}",
+        lambda full=True: "SELECT 1" if full else "SELECT {{ key }}",
+        lambda full=True: "SELECT 1" if full else "outer.sql",
+        lambda full=True: "SELECT 1" if full else WEEKLY,
+        lambda **context: f"SELECT {context['key']}",
+    ]
+    for n, function in enumerate(functions):
+        sql.ddl(function, task_id=f"t{n}", conn_id=pg.conn_id, key=1, run_date="unused", source="unused")()
+    sql.check(lambda: "SELECT 1", task_id="placed", table=Table(pg.conn_id, "t"))()
+    run_dag(dag).check()
 
 
 def test_a_check_or_a_statement_is_pointed_to_conn_id():

@@ -184,7 +184,13 @@ def test_scripts_are_split_by_the_lexer(statements):
 
 @pytest.mark.parametrize("dialect", [POSTGRES, BIGQUERY])
 @pytest.mark.parametrize(
-    "joined", ["""x | join("','")""", """x | join("', '")""", """"','".join(x)""", """x | join(d="','")"""]
+    "joined",
+    [
+        """x | join("','")""",
+        """x | join("', '")""",
+        """"','".join(x)""",
+        """x | join(d="','") | lower | trim""",
+    ],
 )
 def test_a_list_joined_with_quotes_is_not_taken_for_one_string(dialect, joined):
     environment = jinja2.sandbox.SandboxedEnvironment()
@@ -194,6 +200,7 @@ def test_a_list_joined_with_quotes_is_not_taken_for_one_string(dialect, joined):
 
 
 def test_other_joined_text_stays_a_value():
+    assert render("""'IN (''{{ x | join("','") }}'')'""", x=["a", "b"]) == "'IN (''a'',''b'')'"
     assert render("""'["{{ x | join('","') }}"]'""", x=["a'", "b"]) == """'["a''","b"]'"""
     assert render("IN ('{{ x }}')", x="a','b") == "IN ('a'',''b')"
     assert render("""{{ x | join("','") | literal }}""", x=["a", "b"]) == "'a'',''b'"
