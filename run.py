@@ -97,7 +97,10 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        # After a benchmark's name, --help is for the benchmark.
+        command = commands.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False, add_help=name != "bench"
+        )
         command.add_argument("--airflow", metavar="VERSION", help="use this Airflow, such as 3.3")
         if name == "bench":
             modules = sorted(ROOT.glob("benchmarks/*.py"))

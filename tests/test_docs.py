@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -52,3 +53,8 @@ def test_the_reference_names_everything_public():
     names += [f"sql.{name}" for name in sql.__annotations__]
     reference = (ROOT / "docs/reference.md").read_text()
     assert [name for name in names if f"{name}`" not in reference] == []
+
+
+def test_help_after_a_benchmarks_name_goes_to_the_benchmark(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["run.py", "bench", "parsing", "--help"])
+    assert runpy.run_path(ROOT / "run.py")["parse_arguments"]()[1] == ["--help"]
