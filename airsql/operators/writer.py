@@ -143,7 +143,7 @@ class TableWriter(DatabaseOperator):
             target_where=rendered(self.target_where) if self.target_where is not None else None,
             replace_where=rendered(self.replace_where) if self.replace_where is not None else None,
             on_schema_change=self.on_schema_change,
-            checks=[_whole_query(rendered(check)) for check in _names(self.checks) or []],
+            checks=[_whole_query(rendered(check), check) for check in _names(self.checks) or []],
             column_types=self.column_types(),
             dry_run=self.is_dry_run,
         )
@@ -200,9 +200,10 @@ class TableWriter(DatabaseOperator):
         return mode
 
 
-def _whole_query(check: str) -> str:
+def _whole_query(check: str, template: str) -> str:
+    """The error shows the template, since the secrets in its values are not masked yet."""
     if not re.search(r"\b(SELECT|FROM|VALUES|TABLE|SHOW|CALL|EXECUTE)\b", check, re.IGNORECASE):
-        raise AirsqlError(f"A check is a whole query, such as: SELECT {check[:200]} FROM {{{{ this }}}}")
+        raise AirsqlError(f"A check is a whole query, such as: SELECT {template!s:.200} FROM {{{{ this }}}}")
     return check
 
 

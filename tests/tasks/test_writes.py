@@ -117,6 +117,8 @@ def test_a_dry_run_and_a_failed_check_write_nothing(db, dag, run_dag):
 
 
 def test_a_check_that_is_only_a_condition_is_shown_the_query_to_write(pg, dag, run_dag):
-    checked = sql.replace(output_table=Table(pg.conn_id, "t"), task_id="write", checks=["n > 0"])
+    checked = sql.replace(
+        output_table=Table(pg.conn_id, "t"), task_id="write", checks=["n > {{ least }}"], least=0
+    )
     checked(lambda: "SELECT 1 AS n")()
-    assert "SELECT n > 0 FROM {{ this }}" in str(run_dag(dag).errors["write"])
+    assert "SELECT n > {{ least }} FROM {{ this }}" in str(run_dag(dag).errors["write"])
