@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _T = pa.types
+POSTGRES_TYPE = b"postgres_type"  # The key of a field's metadata that names its type in Postgres.
 UNITS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 FIRST_DAY, LAST_DAY = -719_162, 2_932_896  # The years 1 to 9999, which Python and BigQuery can hold.
 

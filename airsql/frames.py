@@ -13,13 +13,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airsql.arrays import is_binary, is_list, is_text, plain, regroup, validity
+from airsql.arrays import POSTGRES_TYPE, is_binary, is_list, is_text, plain, regroup, validity
 from airsql.arrow_text import as_text, dumps
 from airsql.batches import refuse_repeats
 from airsql.errors import AirsqlError
 
 _T = pa.types
-_UNBOUNDED = {"postgres_type": "numeric"}
+_UNBOUNDED = {POSTGRES_TYPE: "numeric"}
 # The first match counts: a bool is also an int, and a datetime is also a date.
 _KINDS: Mapping[str, type | tuple[type, ...]] = {
     "bool": (bool, np.bool_),

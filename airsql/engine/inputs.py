@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airsql.arrays import is_list, plain_type
+from airsql.arrays import POSTGRES_TYPE, is_list, plain_type
 from airsql.databases.duckdb import DIALECT
 from airsql.errors import AirsqlError
 
@@ -108,7 +108,7 @@ def children(array: pa.Array) -> list[pa.Array]:
 
 def is_unbounded(field: pa.Field) -> bool:
     """Tell whether a column has decimals whose digits only the values at hand decide."""
-    is_marked = (field.metadata or {}).get(b"postgres_type") in (b"numeric", b"numeric[]")
+    is_marked = (field.metadata or {}).get(POSTGRES_TYPE) in (b"numeric", b"numeric[]")
     return _is_wide(field.type) or (is_marked and pa.types.is_decimal(_element(field.type)))
 
 

@@ -12,7 +12,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airsql.arrays import FIRST_DAY, LAST_DAY, UNITS_A_SECOND, plain, plain_type
+from airsql.arrays import FIRST_DAY, LAST_DAY, POSTGRES_TYPE, UNITS_A_SECOND, plain, plain_type
 from airsql.arrow_text import as_text
 from airsql.engine.inputs import ROOMY_DIGITS, children
 from airsql.errors import AirsqlError, ResultTooLargeError
@@ -81,10 +81,10 @@ class Reader:
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
 
-def _metadata(type_: str, unbounded: bool) -> dict[str, str]:
+def _metadata(type_: str, unbounded: bool) -> dict[str | bytes, str]:
     decimal = re.fullmatch(r"DECIMAL\((\d+),\d+\)(\[\]|)", type_)
     if unbounded and decimal and int(decimal[1]) >= ROOMY_DIGITS:
-        return {_TYPE_KEY: type_, "postgres_type": f"numeric{decimal[2]}"}
+        return {_TYPE_KEY: type_, POSTGRES_TYPE: f"numeric{decimal[2]}"}
     return {_TYPE_KEY: type_}
 
 

@@ -101,9 +101,13 @@ class JobOperator(BaseOperator):
         return self.dag.get_template_env(force_sandboxed=True)
 
     def planned(self, scope: Scope) -> Job:
-        """Return the job, unless a keyword that it ignores may have been meant to change it."""
+        """Return the job, with the secrets in its SQL made known to Airflow's masker.
+
+        :raises AirsqlError: If a keyword that it ignores may have been meant to change it.
+        """
         job = self.plan(scope)
         keywords.refuse_unused_options(type(self), self._keywords, partial(self.uses, scope))
+        masking.mask(self.shown(job), masking.secret_spans(self.shown(job)))
         return job
 
     def uses(self, scope: Scope, name: str) -> bool:
@@ -127,7 +131,6 @@ class JobOperator(BaseOperator):
             ticket.deadline = started + self.execution_timeout.total_seconds()
         if self.writes:
             ticket.key = tickets.operation_key(context, job)
-        masking.mask(self.shown(job), masking.secret_spans(self.shown(job)))
         if (sql := job.shown_sql()) is not None:
             self.log.info("SQL:\n%s", sql)
         return self._see_through(context, late.Envelope(job, ticket), scope.frames)

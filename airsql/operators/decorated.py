@@ -56,10 +56,9 @@ class FunctionOperator(DecoratedOperator, JobOperator):
     def uses(self, scope: Scope, name: str) -> bool:
         function = inspect.unwrap(self.python_callable)
         texts = list(_texts(function.__code__, function.__globals__)) if inspect.isfunction(function) else []
-        scope.templates += texts
         parameters = inspect.signature(self.python_callable).parameters
         is_picked = name in self._wanted({name: None}) and any(name == t or f"{{{name}}}" in t for t in texts)
-        return name in parameters or is_picked or super().uses(scope, name)
+        return name in parameters or is_picked or scope.may_use(name, texts) or super().uses(scope, name)
 
     def _arguments(self, context: Context) -> tuple[list[str], str | None, dict[str, Any]]:
         """Return the names of the positional arguments, that of ``*args``, and every argument by its name."""

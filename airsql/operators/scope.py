@@ -41,8 +41,7 @@ class Scope:
     ) -> None:
         self.context = context
         self._environment = environment
-        self.templates: list[str] = []
-        """The templates that were rendered, and any that another run might render."""
+        self._templates: list[str] = []
         self._values = {**context, **variables}
         self._dialects: dict[str | None, Dialect] = {}
         self.variables = {name: self.resolve(value) for name, value in variables.items()}
@@ -85,12 +84,12 @@ class Scope:
             raise AirsqlError("The task has no SQL. Return it from the function, or pass sql or sql_file.")
         if not isinstance(template, str):
             raise AirsqlError(f"Expected SQL text or the name of a .sql file, but got {repr(template)[:80]}.")
-        self.templates.append(template)
+        self._templates.append(template)
         return templating.render(template, {**self._values, **more}, self._environment)
 
-    def may_use(self, name: str) -> bool:
-        """Tell whether any of the task's templates could use a variable."""
-        return mentions.may_use(name, self.templates, self._environment)
+    def may_use(self, name: str, others: Sequence[str] = ()) -> bool:
+        """Tell whether the templates rendered so far, or those others, could use a variable."""
+        return mentions.may_use(name, [*self._templates, *others], self._environment)
 
     def tables(self, drafts: Sequence[Draft]) -> list[Table]:
         """Return the Tables that the drafts name, then those among the variables."""
@@ -127,7 +126,7 @@ class Scope:
     def parameters(self, given: Mapping[str, Any] | Sequence[Any] | str | None) -> Parameters:
         """Normalise ``parameters=``: a mapping, a sequence, either as text, or a ``.json`` file."""
         if isinstance(given, str):
-            self.templates.append(given)
+            self._templates.append(given)
             try:
                 if given.endswith(".json"):
                     given = json.loads(
@@ -149,6 +148,6 @@ class Scope:
         if isinstance(value, XComArg):
             return value.resolve(cast("Mapping[str, Any]", self.context))
         if isinstance(value, str) and "{" in value:
-            self.templates.append(value)
+            self._templates.append(value)
             return self._environment.from_string(value).render(self._values)
         return value

@@ -15,7 +15,7 @@ from airsql.operators.moving import Exporter
 from airsql.operators.writer import TableWriter
 from airsql.reference import Reference
 from airsql.steps.loading import Task
-from airsql.steps.step import Step, perform, planned
+from airsql.steps.step import Step, perform
 from airsql.table import Table
 
 
@@ -31,7 +31,7 @@ def derive(step: Step) -> Reference | None:
             return None if task.shard_size_mb else task.destination(_variables_only(task, context))
         if table := task.target(_variables_only(task, context)):
             return table  # type: ignore[no-any-return]
-        job = planned(task, context)
+        job = task.planned(task.scope(context))
     return perform(_Place(job)) if isinstance(job, WriteTable) else None
 
 

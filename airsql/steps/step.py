@@ -28,7 +28,6 @@ from airsql.jobs.base import Job
 from airsql.jobs.execute import Execute
 from airsql.jobs.rows import QueryRows
 from airsql.jobs.wait import Wait
-from airsql.operators import masking
 from airsql.operators.base import JobOperator
 from airsql.operators.dates import explaining_no_date
 from airsql.operators.inline import InlineRun
@@ -89,7 +88,7 @@ class Step:
     def plan(self) -> None:
         """Render the SQL, and run nothing."""
         with self.rendered() as (task, context):
-            self.job = planned(task, context)
+            self.job = task.planned(task.scope(context))
         self.state = "rendered"
 
     def run(self, timeout: float | None) -> None:
@@ -104,7 +103,7 @@ class Step:
                 task.is_dry_run = True
                 self._execute(task, context, timeout, hooks=False)
                 return
-            self.job = planned(task, context)
+            self.job = task.planned(task.scope(context))
         if not (queries := _queries(self.job)):
             self.state, self.reason = "not run", "It cannot be validated without being run."
             return
@@ -147,13 +146,6 @@ class _Validate(Job):
     async def run(self, attempt: Attempt) -> None:
         async with (await self.rows.source(attempt, dry_run=True)).open():
             pass
-
-
-def planned(task: JobOperator, context: Any) -> Job:
-    """Return a task's job, with the secrets in its SQL made known to Airflow's masker."""
-    job = task.planned(task.scope(context))
-    masking.mask(task.shown(job), masking.secret_spans(task.shown(job)))
-    return job
 
 
 def perform(job: Job, timeout: float | None = None) -> Any:

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 import jinja2
 
+from airsql.text.templating import names_a_file
+
 # A tag may be cut short, since an f-string's pieces are read one by one.
 _TAG = re.compile(r"\{[{%](.*?)(?:[}%]\}|\Z)", re.DOTALL)
 _INCLUDES = re.compile(r"""[-+]?\s*(?:include|import|from|extends)\s+(?:['"]([^'"]*))?""")
@@ -21,7 +23,7 @@ def may_use(name: str, templates: Iterable[str], environment: jinja2.Environment
         if any(name in re.findall(r"\w+", tag) for tag in tags):
             return True
         named = {found[1] or "" for found in map(_INCLUDES.match, tags) if found}
-        if text.endswith((".sql", ".json")) and "\n" not in text:
+        if names_a_file(text, ".sql", ".json"):
             named.add(text)
         for file in named - files:
             files.add(file)

@@ -45,9 +45,14 @@ def render(template: str, variables: Mapping[str, Any], environment: jinja2.Envi
         raise AirsqlError(f"The SQL template has a fault{line}: {error.message}") from error
 
 
+def names_a_file(template: str, *extensions: str) -> bool:
+    """Tell whether a template is a file's name: one line, with one of those extensions."""
+    return template.endswith(extensions) and "\n" not in template and "--" not in template
+
+
 def load(template: str, environment: jinja2.Environment, extension: str) -> jinja2.Template:
-    """Compile a template, which is a file's name if it is one line with that extension."""
-    if template.endswith(extension) and "\n" not in template and "--" not in template:
+    """Compile a template, or the file that it names."""
+    if names_a_file(template, extension):
         if environment.loader is None:
             raise jinja2.TemplateNotFound(template)
         return environment.get_template(template)

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from airsql.arrays import is_text
+from airsql.arrays import POSTGRES_TYPE, is_text
 from airsql.batches import Batches, Source
 from airsql.databases.modes import Field, Plan
 from airsql.databases.modes.plan import match
 from airsql.databases.postgres import copy, faults
 from airsql.databases.postgres.copy.catalog import reselect
-from airsql.databases.postgres.copy.types import TYPE_KEY, arrow_type
+from airsql.databases.postgres.copy.types import arrow_type
 from airsql.databases.postgres.describing import query_columns
 from airsql.databases.postgres.reading import PostgresSource
 from airsql.databases.postgres.writer import PostgresWriter
@@ -150,7 +150,7 @@ async def _decoded(
     def type_of(field: pa.Field, inferred: str) -> str:
         """Arrow cannot tell text from varchar(20), so a column that suits the table's takes its type."""
         name = match(field.name, kept)
-        is_vague = TYPE_KEY not in (field.metadata or {})
+        is_vague = POSTGRES_TYPE not in (field.metadata or {})
         if name and is_vague and _simplest(field.type) in (twins[name], pa.null()):
             return kept[name]
         return inferred

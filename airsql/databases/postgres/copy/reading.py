@@ -11,11 +11,12 @@ import anyio.to_thread
 import asyncpg
 import pyarrow as pa
 
+from airsql.arrays import POSTGRES_TYPE
 from airsql.batches import Batches
 from airsql.databases.postgres.copy.catalog import Column, printed, query_columns, reselect, statement
 from airsql.databases.postgres.copy.decoding import decode
 from airsql.databases.postgres.copy.streams import Bytes, copy_out, plain_printing
-from airsql.databases.postgres.copy.types import TEXT_KINDS, TYPE_KEY, arrow_type, checked_overrides
+from airsql.databases.postgres.copy.types import TEXT_KINDS, arrow_type, checked_overrides
 from airsql.errors import AirsqlError
 
 BATCH_BYTES = 4 << 20
@@ -82,7 +83,7 @@ def _cast(position: int, column: Column, type_: str) -> str:
 def _schema(columns: Sequence[Column]) -> pa.Schema:
     types = [pa.string() if (twin := arrow_type(column)) is None else twin for column in columns]
     return pa.schema(
-        pa.field(column.name, type_, metadata={TYPE_KEY: column.type})
+        pa.field(column.name, type_, metadata={POSTGRES_TYPE: column.type})
         for column, type_ in zip(columns, types, strict=True)
     )
 

@@ -7,12 +7,11 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from airsql.arrays import is_binary, is_list, is_text
+from airsql.arrays import POSTGRES_TYPE, is_binary, is_list, is_text
 from airsql.batches import refuse_repeats
 from airsql.databases.postgres.copy.catalog import Column
 from airsql.errors import AirsqlError
 
-TYPE_KEY = b"postgres_type"
 TEXT_KINDS = ("text", "varchar", "bpchar", "name", "enum")
 MICROSECONDS_A_DAY = 86_400_000_000
 EPOCH_DAYS = 10_957  # Postgres counts from 2000-01-01 and Arrow from 1970-01-01.
@@ -112,7 +111,7 @@ def column_types(schema: pa.Schema) -> dict[str, str]:
 
 
 def _field_type(field: pa.Field) -> str:
-    declared: str = (field.metadata or {}).get(TYPE_KEY, b"").decode(errors="replace")
+    declared: str = (field.metadata or {}).get(POSTGRES_TYPE, b"").decode(errors="replace")
     if _BUILT_IN.fullmatch(declared):
         return declared
     try:
