@@ -55,7 +55,7 @@ WORK_SCHEMA = Setting(
 )
 WORK_DATASET = Setting("work_dataset", "airsql_temp", "The BigQuery dataset for temporary tables.")
 RECEIPT_DAYS = Setting(
-    "receipt_days", 30.0, "How long a receipt is kept. A retry later than this would write again."
+    "receipt_days", 30.0, "How long a receipt is kept. A retry that comes later than this fails."
 )
 TEMPORARY_HOURS = Setting("temporary_hours", 72.0, "How long a temporary table lasts without sql.cleanup().")
 EMPTY_TABLES_WITH = Setting(

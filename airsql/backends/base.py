@@ -39,6 +39,9 @@ class Database(ABC):
     """Whether it may be used while the operation key is being stored. It must then await
     :func:`airsql.runtime.key_gate.passed` before it runs the task's SQL."""
 
+    finds_moved_receipts: ClassVar[bool] = False
+    """Whether it looks in each of the checkpoint's ``receipt_places``, and fails if it cannot."""
+
     def __init__(self, connection: Connection, options: Mapping[str, Any], attempt: Attempt) -> None:
         self.connection = connection
         self.options = options
@@ -107,6 +110,26 @@ class Database(ABC):
     @abstractmethod
     def diagnose(self) -> AsyncIterator[Finding]:
         """Try what tasks will need, beginning with the login, and leave nothing behind."""
+
+    def receipt_place(self) -> list[str]:
+        """Return the parts of the connection that decide where a run looks for receipts, without connecting.
+
+        It holds no credential, and no host, since receipts move with their database.
+        """
+        return []
+
+    @property
+    def receipt_days(self) -> float:
+        """For how long a run can find an earlier one's receipt."""
+        return settings.RECEIPT_DAYS.get(self.connection.extra)
+
+    def unknown_outcome(self, cause: str) -> AirsqlError:
+        """Return the error for a run that cannot look for an earlier one's receipt."""
+        return AirsqlError(
+            f"An earlier run of this task may have committed its work on {self.connection.conn_id!r}. That "
+            f"cannot be looked up, since {cause}. So this try wrote nothing. If the work is missing, clear "
+            "the task once it has failed. Otherwise mark it as a success."
+        )
 
     def stop_on_end(
         self, cleanup: Callable[[], Coroutine[Any, Any, object]], describe: Callable[[], Any]

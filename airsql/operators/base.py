@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -75,7 +75,7 @@ class JobOperator(TemplatedOperator):
         """The variables that were given as keywords of their own."""
         self._inline = InlineRun()
         self._killed = False
-        self._store_key: Callable[[], None] | None = None
+        self._keys: operation_keys.Keys | None = None
         self._secrets = masking.Secrets()
         self.trail = Trail()
 
@@ -132,7 +132,12 @@ class JobOperator(TemplatedOperator):
         if self.execution_timeout:
             checkpoint.deadline = checkpoint.started + self.execution_timeout.total_seconds()
         if self.writes:
-            checkpoint.key, checkpoint.lock_key, self._store_key = operation_keys.operation_keys(context, job)
+            self._keys = keys = operation_keys.operation_keys(context, job)
+            checkpoint.key, checkpoint.lock_key, checkpoint.receipt_places = (
+                keys.key,
+                keys.lock_key,
+                keys.places,
+            )
         if (sql := job.shown_sql()) is not None:
             # Airflow does not mask the copy of the log that LocalExecutor prints.
             self.log.info("SQL:\n%s", masking.hidden(sql, secrets))
@@ -168,7 +173,20 @@ class JobOperator(TemplatedOperator):
         shown = [sql if isinstance(sql, str) else "\0".join(sql) for sql in self.shown(envelope.job).values()]
         for start, end in secrets:
             mask_secret("\0".join(shown)[start:end])
+        if self.writes and envelope.state == "open" and envelope.checkpoint.inline:
+            return self._run_with_new_login(context, envelope)
         return self._run_to_end(context, envelope, {})
+
+    def _run_with_new_login(self, context: Context, envelope: Envelope) -> Any:
+        """Finish a write that the triggerer sent back, as it does if each process is given its own login."""
+        from airsql.operators import receipt_places
+        from airsql.runtime.connections import remembering
+
+        with remembering():
+            if refusal := receipt_places.note(envelope.job, late.Attempt(envelope.checkpoint)):
+                raise refusal
+            operation_keys.store_places(context, envelope.checkpoint.receipt_places)
+            return self._run_to_end(context, envelope, {})
 
     def on_kill(self) -> None:
         self._killed = True
@@ -268,16 +286,20 @@ class JobOperator(TemplatedOperator):
     def _storing_key(self, job: Job, attempt: Attempt) -> AbstractContextManager[None]:
         """Store a new operation key: during the block if the job waits for that, and otherwise first."""
         from airsql.backends.registry import open_database_now
+        from airsql.operators import receipt_places
         from airsql.runtime import key_gate
 
-        store, self._store_key = self._store_key, None
-        if store:
+        keys, self._keys = self._keys, None
+        if keys:
+            if refusal := receipt_places.note(job, attempt, keys.made):
+                keys.store()  # Only a stored key can be retired, after which a clear runs the task anew.
+                raise refusal
             begins_here = attempt.inline_seconds or attempt.place is late.Place.INLINE
             endpoints = codec.records(job, late.Endpoint)
             waits = (each.conn_id and open_database_now(each, attempt).waits_for_key for each in endpoints)
             if begins_here and not any(codec.records(job, File)) and set(waits) == {True}:
-                return key_gate.storing(store)
-            store()
+                return key_gate.storing(keys.store)
+            keys.store()
         return nullcontext()
 
     def _advance(self, context: Context, envelope: Envelope, frames: dict[str, Any]) -> Envelope:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import time
 import uuid
 from collections.abc import Callable
 from functools import partial
@@ -43,11 +44,15 @@ class Keys(NamedTuple):
     ends a stalled statement of the old one and does not wait behind it.
 
     :param store: Keeps them for later tries. It must have returned before anything is written.
+    :param made: When the key was made, in seconds since the epoch.
+    :param places: The ``receipt_places`` of its tries so far. ``store`` also keeps any that are added.
     """
 
     key: str
     lock_key: str
     store: Callable[[], None]
+    made: float
+    places: dict[str, Any]
 
 
 def operation_keys(context: Context, job: Job) -> Keys:
@@ -58,6 +63,7 @@ def operation_keys(context: Context, job: Job) -> Keys:
     state: _State = {"version": _VERSION, "nonce": nonce, "key": key, "lock_key": key}
     state |= {"outline": _outline(job), "has_copy": _CLEAR_DISCARDS_STATE}
     state |= {"began": _clear_mark(context), "run_clears": context["dag_run"].clear_number}
+    state |= {"made": time.time(), "places": {}}
     if earlier:
         state["upstream"] = _upstream_tries(context)
         key_if_unchanged = _digest(earlier["nonce"] + fingerprint)
@@ -66,8 +72,16 @@ def operation_keys(context: Context, job: Job) -> Keys:
         state["lock_key"] = earlier["lock_key"]
         is_unchanged = earlier["key"] == key_if_unchanged
         if _is_same_write(job, earlier, state, is_unchanged=is_unchanged, state_was_kept=state_was_kept):
-            state |= {"nonce": earlier["nonce"], "key": earlier["key"]}
-    return Keys(state["key"], state["lock_key"], partial(_store, context, state))
+            state |= {name: earlier[name] for name in ("nonce", "key", "made", "places")}
+    store = partial(_store, context, state)
+    return Keys(state["key"], state["lock_key"], store, state["made"], state["places"])
+
+
+def store_places(context: Context, places: dict[str, Any]) -> None:
+    """Keep a running try's ``receipt_places``, if it has added one since it stored its key."""
+    state = _checked(context["task_state_store"].get(_STATE_KEY))
+    if state and state.get("places") != places:
+        _store(context, {**state, "places": places})
 
 
 def retire_key(context: Context) -> None:

@@ -66,6 +66,7 @@ class Checkpoint:
     :param last_state: What the job was waiting for when it was last interrupted, as a sentence.
     :param sent: A backend's notes on the work that was left running in its server, by operation.
     :param has_note: The worker left a Variable about that work, which it removes when the task resumes.
+    :param receipt_places: Where the runs under this key have kept their receipts, by connection.
     """
 
     key: str = field(default_factory=_unique)
@@ -83,6 +84,7 @@ class Checkpoint:
     last_state: str | None = None
     sent: dict[str, Any] = field(default_factory=dict)
     has_note: bool = field(default=False, metadata=OMITTED_IF_UNSET)
+    receipt_places: dict[str, list[list[str]]] = field(default_factory=dict, metadata=OMITTED_IF_UNSET)
 
     def lock_name(self, operation: str) -> str:
         """Return the name of the lock that an operation holds while it runs."""

@@ -64,6 +64,9 @@ class MySQL(TransactionalDatabase):
     def work_prefix(self) -> str:
         return f"{DIALECT.identifier(self._home)}.airsql_"
 
+    def receipt_place(self) -> list[str]:
+        return [self._database or ""]
+
     def session(self, access: Access, *setup: str) -> Session:
         setup = ("SET SESSION TRANSACTION READ ONLY",) if access == "read" else setup
         return Session(self.connection, self._database, tag_of(self.attempt.checkpoint.key), setup)

@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-from airsql import lazy
+from airsql import lazy, settings
 from airsql.backends.base import Database
 from airsql.backends.postgres import DIALECT, diagnosis, lineage, observing, temporary
 from airsql.backends.postgres.client import errors
 from airsql.backends.postgres.client.driver import Session
+from airsql.backends.postgres.client.options import role_of
 from airsql.backends.postgres.client.server_settings import FOR_LOADS, FOR_WRITES
 from airsql.backends.postgres.execution import following
 from airsql.backends.postgres.execution.queues import PostponedError
@@ -34,6 +35,7 @@ class Postgres(Database):
     dialect = DIALECT
     hands_over_writes = True
     waits_for_key = True
+    finds_moved_receipts = True
 
     async def execute(self, script: Script, *, limit: int) -> Outcome:
         return await run_script(self, script, limit)
@@ -83,6 +85,9 @@ class Postgres(Database):
 
     def diagnose(self) -> AsyncIterator[Finding]:
         return diagnosis.diagnose(self)
+
+    def receipt_place(self) -> list[str]:
+        return [role_of(self.connection, self.options), settings.WORK_SCHEMA.get(self.connection.extra)]
 
     async def stop(self, work: Any) -> None:
         await following.stop(self, work)

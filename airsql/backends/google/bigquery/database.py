@@ -42,6 +42,7 @@ from airsql.runtime.connections import Connection
 
 _T = TypeVar("_T")
 _SHORT_SQL = 4096
+_JOB_HISTORY_DAYS = 180
 
 
 class BigQuery(Database):
@@ -150,6 +151,17 @@ class BigQuery(Database):
     async def explain(self, statements: Sequence[str]) -> str:
         async with self.api() as api:
             return await activity.explain(api, self.attempt.checkpoint)
+
+    def receipt_place(self) -> list[str]:
+        # A job's id is unique only within its project and location, which a key may also name.
+        return [
+            self.connection.digest[0],
+            *(str(self.extras.get(name)) for name in ("project_id", "location")),
+        ]
+
+    @property
+    def receipt_days(self) -> float:
+        return _JOB_HISTORY_DAYS
 
     def lineage_root(self) -> tuple[str, list[str | None]]:
         return "bigquery", [self.extras.get("project_id") or self.extras.get("project"), None]

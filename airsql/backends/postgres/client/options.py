@@ -127,6 +127,12 @@ def names_its_application(connection: Connection, options: Mapping[str, Any]) ->
     return "application_name" in given or "application_name" in given.get("options", "")
 
 
+def role_of(connection: Connection, options: Mapping[str, Any]) -> str:
+    """Return the role that the options take, or else the login. It is empty if the driver chooses that."""
+    given = _gather(connection, options)
+    return str(dict(_SETTING.findall(given.get("options", ""))).get("role") or given.get("user", ""))
+
+
 def split_settings(
     connection: Connection, options: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, str]]:

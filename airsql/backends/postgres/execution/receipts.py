@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import datetime as dt
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -88,9 +88,15 @@ class Receipt:
 
 
 class Receipts:
-    """One role's receipt table, on a connection that is inside a transaction. No other role may touch it."""
+    """One role's receipt table, on a connection that is inside a transaction. No other role may touch it.
 
-    def __init__(self, pg: asyncpg.Connection, workspace: Workspace, conn_id: str) -> None:
+    :param moved: Further tables to look in, where earlier runs may have kept their receipts.
+    """
+
+    def __init__(
+        self, pg: asyncpg.Connection, workspace: Workspace, conn_id: str, moved: Sequence[str] = ()
+    ) -> None:
+        self._moved = moved
         self._pg = pg
         self._workspace = workspace
         self._conn_id = conn_id
@@ -105,13 +111,13 @@ class Receipts:
 
         :raises ResultTooLargeError: If it takes more than ``largest`` bytes.
         """
-        if not await self._exists():
-            return None
-        with self.explaining():
-            row = await self._pg.fetchrow(
-                _FIND.format(outcome=IF_SMALL, table=self._table), largest, operation, report
-            )
-        return row and Receipt(await decode(row[0]), dt.datetime.fromtimestamp(row[1] / 1e6, dt.UTC))
+        for table in [self._table] * await self._exists() + [*self._moved]:
+            query = _FIND.format(outcome=IF_SMALL, table=table)
+            with self.explaining():
+                row = await self._pg.fetchrow(query, largest, operation, report)
+            if row:
+                return Receipt(await decode(row[0]), dt.datetime.fromtimestamp(row[1] / 1e6, dt.UTC))
+        return None
 
     async def add(self, operation: str, outcome: Outcome, checkpoint: Checkpoint, *replaced: str) -> None:
         """Record the operation and those that it replaces, making the table on first use."""

@@ -23,6 +23,7 @@ from airsql.backends.postgres import DIALECT
 from airsql.backends.postgres.client import naming, server_settings
 from airsql.backends.postgres.client.driver import Session
 from airsql.backends.postgres.client.naming import lock_id
+from airsql.backends.postgres.execution import moved_receipts
 from airsql.backends.postgres.execution.following import Follower, sent_lock, terminations
 from airsql.backends.postgres.execution.program import RECORD_SETTING, Keeping, Program
 from airsql.backends.postgres.execution.queues import OWN_TIMEOUT, PostponedError, Queueing, time_limit
@@ -188,7 +189,6 @@ class TransactionRunner:
         failure = None
         while True:
             transaction, role = await self._claim(pg, operation, opening)
-            await _switch_role(pg, role, self._role)
             if found := await self._earlier_outcome(transaction, operation):
                 return found
             transaction.failure = failure or transaction.failure
@@ -284,7 +284,7 @@ class TransactionRunner:
         return [name for name in [self._checkpoint.lock_name(operation)] if name != operation]
 
     async def _claim(self, pg: Session, operation: str, opening: str) -> tuple[Transaction, str]:
-        """Take the operation's lock, and return the transaction and its role.
+        """Take the operation's lock, and return the transaction, as the receipts' owner, and its own role.
 
         A copy that came earlier is followed if it has sent its program. Otherwise its backend is ended, since
         it may be stalled for good. As only a later copy ends an earlier one, two cannot keep doing so.
@@ -299,7 +299,9 @@ class TransactionRunner:
             pg.may_repeat = partial(self._has_other_copy, operation, pid)
             if locked:
                 workspace = Workspace.of(self._role, self._connection.extra)
-                receipts = Receipts(pg, workspace, self._connection.conn_id)
+                await _switch_role(pg, role, self._role)
+                moved = await moved_receipts.tables(self._database, pg)
+                receipts = Receipts(pg, workspace, self._connection.conn_id, moved)
                 return Transaction(
                     pg, workspace, receipts, has_plpgsql and self._is_quiet, timeout, seen
                 ), role
