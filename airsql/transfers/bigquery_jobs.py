@@ -42,7 +42,8 @@ class _JobTransfer(BigQueryJobOperator):
 
     def conclude(self, context: Context, job: TransferJob, result: Resource) -> Any:
         self.report(
-            context, {name: value for name, value in result.items() if name not in ("table", "max_id")}
+            context,
+            {name: value for name, value in result.items() if name not in ("table", "max_id", "created")},
         )
         self.link(links.to_resource(*(result["table"][key] for key in ("projectId", "datasetId", "tableId"))))
         return result.get("max_id")

@@ -126,6 +126,21 @@ def test_an_export_removes_the_last_shards_of_a_larger_one(dag, run_dag, bq, buc
 
 
 @only_deferred
+def test_a_retried_export_leaves_the_shards_of_a_later_one(dag, run_dag, bq, bucket):
+    bq.rows("CREATE TABLE t AS SELECT 1 AS n")
+    later = [f"out/{number:012}.csv" for number in range(3)]
+    failures = failing_once(
+        BigQueryToGCSOperator,
+        gcp_conn_id=bq.conn_id,
+        source_project_dataset_table=f"{bq.schema}.t",
+        destination_cloud_storage_uris=bucket.uri("out/*.csv"),
+        on_retry_callback=lambda _: [bucket.put(name, "later") for name in later],
+    )
+    run_dag(dag).check()
+    assert (len(failures), bucket.names("out")) == (1, later)
+
+
+@only_deferred
 @pytest.mark.parametrize("option", [{"write_disposition": "WRITE_APPEND"}, {"force_delete": True}])
 def test_a_retry_neither_loads_nor_drops_again(dag, run_dag, bq, load, option):
     shape = "'old' AS other" if "force_delete" in option else "0 AS id, 'old' AS name"

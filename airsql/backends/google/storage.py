@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import datetime as dt
 import gzip
 import io
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
@@ -26,7 +27,7 @@ from airsql.runtime.retry import retry_transient
 
 DEFAULT_CONNECTION = "google_cloud_default"
 
-_FIELDS = "name,size,generation,crc32c,contentEncoding"
+_FIELDS = "name,size,generation,crc32c,contentEncoding,timeCreated"
 _PIECE = 1024 * 1024
 _DELETES_AT_ONCE = 16
 
@@ -173,7 +174,8 @@ class _ResumingDownload:
 
 def _entry(item: Mapping[str, Any]) -> Entry:
     version, packed = str(item.get("generation", "")), item.get("contentEncoding") == "gzip"
-    return Entry(item["name"], int(item["size"]), version, item.get("crc32c"), packed)
+    created = dt.datetime.fromisoformat(item["timeCreated"]).timestamp() if "timeCreated" in item else 0.0
+    return Entry(item["name"], int(item["size"]), version, item.get("crc32c"), packed, created)
 
 
 @asynccontextmanager

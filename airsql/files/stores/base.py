@@ -13,6 +13,7 @@ class Entry:
     """One version of a stored file.
 
     :param gzip_encoded: Whether the store holds it compressed, whatever its name says.
+    :param created: When it was written, in seconds since the epoch, if the store says.
     """
 
     name: str
@@ -20,6 +21,7 @@ class Entry:
     version: str = ""
     checksum: str | None = None
     gzip_encoded: bool = False
+    created: float = 0.0
 
 
 class PendingFile(Protocol):

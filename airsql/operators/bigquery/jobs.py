@@ -155,7 +155,7 @@ class BigQueryInsertJobOperator(BigQueryJobOperator):
 
     def conclude(self, context: Context, job: InsertJob, result: dict[str, Any]) -> str | None:
         self.configuration = job.configuration
-        self.report(context, result)
+        self.report(context, {name: value for name, value in result.items() if name != "created"})
         for kind in _KINDS:
             table = job.configuration.get(kind, {}).get(
                 "sourceTable" if kind == "extract" else "destinationTable"

@@ -212,7 +212,10 @@ async def test_a_job_of_a_lost_turn_leaves_the_checked_rows_alone(desk, google, 
     assert desk.rows("id") == [(0,), (1,), (2,), (7,)]
 
 
-async def test_a_replace_that_reads_its_table_keeps_what_is_appended_meanwhile(desk, google):
+@pytest.mark.parametrize("drops_a_column", [False, True])
+async def test_a_replace_that_reads_its_table_keeps_what_is_appended_meanwhile(desk, google, drops_a_column):
+    if drops_a_column:
+        desk.db.rows(f"CREATE OR REPLACE TABLE {desk.t} AS SELECT 0 AS id, 'old' AS v, 1 AS gone")
     google.clock_speed = 30
     shouted = f"SELECT id, UPPER(v) AS v FROM `{google.project}`.`{desk.db.schema}`.`t`"
     replacing = asyncio.create_task(desk.write(shouted, "replace"))
@@ -221,7 +224,18 @@ async def test_a_replace_that_reads_its_table_keeps_what_is_appended_meanwhile(d
     google.job_seconds = 0
     await desk.write([(1, "NEW")], "append")
     await replacing
-    assert desk.rows() == [(0, "OLD"), (1, "NEW")]
+    assert desk.rows("*") == [(0, "OLD"), (1, "NEW")]
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize(("columns", "is_model"), [("CAST(id AS STRING) AS id, v", False), ("v, id", True)])
+async def test_a_replace_that_reads_its_table_and_would_overwrite_it_is_refused(
+    desk, google, columns, is_model, dry_run
+):
+    google.clock_speed = google.job_seconds = None
+    with pytest.raises(AirsqlError, match="can change 'id' only by overwriting the table"):
+        await desk.write(f"SELECT {columns} FROM {desk.t}", "replace", is_model=is_model, dry_run=dry_run)
+    assert (desk.rows("*"), desk.db.tables()) == ([(0, "old")], ["t"])
 
 
 @pytest.mark.parametrize("where", [None, "id < 5", "id IN (SELECT n FROM UNNEST([0, 1]) AS n)"])

@@ -2,7 +2,8 @@
 
 The one job that can change rows and columns together, ``WRITE_TRUNCATE``, starts a bare schema. Descriptions
 and defaults are put back afterwards. If the table has something that cannot be put back, its rows are
-replaced under the old schema, and the columns that are no longer wanted are dropped afterwards.
+replaced under the old schema, and the columns that are no longer wanted are dropped afterwards. So
+they are if the query reads the table, since that job would also remove the rows appended while it runs.
 
 What is left to do is noted in a comment at the end of the job's SQL, since the run that finds the job done
 may be another than the one that saw the old schema.
@@ -31,9 +32,10 @@ _RESTORED = ("description", "defaultValueExpression", "roundingMode")
 _LONGEST_SQL = 1_000_000
 
 
-def drops_afterwards(table: Table, protection: Protection, plan: Plan) -> bool:
+def drops_afterwards(table: Table, protection: Protection, plan: Plan, *, is_read: bool) -> bool:
     """Tell whether the old schema must stay while the rows are replaced.
 
+    :param is_read: The new rows may come from the table itself.
     :raises AirsqlError: If the table cannot take the plan's shape without a loss.
     """
     resource = protection.table
@@ -49,19 +51,21 @@ def drops_afterwards(table: Table, protection: Protection, plan: Plan) -> bool:
         "limits on lengths or digits": any({"maxLength", "precision"} & set(field) for _, field in sized),
         "defaults": any(column.default for column in plan.retyped),
     }
-    if not (lost := " and ".join(name for name, present in found.items() if present)):
-        return False
-    if (
-        retyped
-        or plan.moved
-        or protection.principal
-        or {name.lower() for name in gone} & _undroppable(resource)
-    ):
+    lost = " and ".join(name for name, present in found.items() if present)
+    stuck = {name for name in gone if name.lower() in _undroppable(resource)} | retyped | set(plan.moved)
+    if lost and (stuck or protection.principal):
         raise AirsqlError(
             f"{table} cannot take the shape of its new rows without losing its {lost}, so nothing was "
             "changed. Keep the types and order of its columns, or use truncate, which keeps the shape."
         )
-    return True
+    if is_read and stuck:
+        raise AirsqlError(
+            f"Nothing was written to {table}: BigQuery can change {', '.join(map(repr, sorted(stuck)))} only "
+            "by overwriting the table. As the query may read that table, rows appended meanwhile would be "
+            "lost. Keep those columns as they are. Or, while nothing appends, write the rows with @sql.query "
+            "to a temporary table, and replace this one from that."
+        )
+    return bool(lost) or is_read
 
 
 def _undroppable(table: Resource) -> set[str]:
@@ -106,7 +110,7 @@ async def finish(bq: BigQuery, table: Table, job: Resource, seen: Resource) -> N
     note = read_note(query.get("query", ""))
     if query.get("writeDisposition") == "WRITE_TRUNCATE":
         await _restore(bq, table, note.get("columns") or _properties(seen))
-    elif query.get("writeDisposition") == "WRITE_TRUNCATE_DATA" and note.get("drop"):
+    elif note.get("drop"):
         drops = ", ".join(f"DROP COLUMN IF EXISTS {bq.dialect.identifier(name)}" for name in note["drop"])
         configuration = bq.query_configuration(f"ALTER TABLE {bq.dialect.table(table)} {drops}")
         await bq.run_job(configuration, writes=True, part="drop", location=JobRef.of(job).location)

@@ -133,7 +133,7 @@ class BigQueryWriter(Writer):
         if self.write.is_model and self.mode.follows_source:
             plan.take_source_order()
         if self.write.dry_run and self._starts_new_schema(plan):
-            reshaping.drops_afterwards(self.write.table, await self._jobs.protection(), plan)
+            await self._drops_afterwards(plan)
         return plan
 
     async def apply(self, plan: Plan, sql: str) -> Outcome:
@@ -176,18 +176,24 @@ class BigQueryWriter(Writer):
         after = self.mode.preview(self, plan, rows) if plan.exists else whole_rows(self, plan, rows)
         await self.check(f"({after})")
         # MERGE deletes only the rows that its query saw, where a truncation would take those appended since.
-        may_truncate = not self._jobs.reads_target or self._starts_new_schema(plan)
-        if plan.exists and self.mode.removes_rows and not self.where and may_truncate:
-            return await self._overwrite(plan, self._unless_appended(plan, rows))
+        if plan.exists and self.mode.removes_rows and not self.where and not self._jobs.reads_target:
+            return await self._overwrite(plan, rows)
+        dropped = plan.dropped if self._starts_new_schema(plan) and await self._drops_afterwards(plan) else []
         self._statements = []
         await self.change(plan, rows)
         if plan.exists and len(self._statements) > 1:
             self._statements = ["BEGIN TRANSACTION", *self._statements, "COMMIT TRANSACTION"]
         sql = ";\n".join(self._statements)
+        if dropped:
+            sql = reshaping.noted(sql, {}, [column.name for column in dropped])
         return await self._jobs.commit(sql, WRITING if plan.exists else CREATING, self._copyable)
 
     def _starts_new_schema(self, plan: Plan) -> bool:
         return self.mode.follows_source and bool(plan.dropped or plan.retyped or plan.moved)
+
+    async def _drops_afterwards(self, plan: Plan) -> bool:
+        protection = await self._jobs.protection()
+        return reshaping.drops_afterwards(self.write.table, protection, plan, is_read=self._jobs.reads_target)
 
     def _none_appended(self) -> str | None:
         """Return a guard that the rows to remove are still those which the staged query read."""
@@ -209,7 +215,7 @@ class BigQueryWriter(Writer):
         target, dropped = self._jobs.target or {}, [column.name for column in plan.dropped]
         if not self._starts_new_schema(plan):
             sql = whole_rows(self, plan, rows)
-        elif reshaping.drops_afterwards(self.write.table, await self._jobs.protection(), plan):
+        elif await self._drops_afterwards(plan):
             wider = replace(plan, columns=[*map(tables.field_of, schema_fields(target)), *plan.added])
             sql = reshaping.noted(whole_rows(self, wider, rows), target, dropped)
         else:

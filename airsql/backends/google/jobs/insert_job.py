@@ -69,8 +69,13 @@ class InsertJob(Job):
             interval=self.poll_interval,
         )
         job = await bigquery.run(spec)
-        counts = job.get("statistics", {}).get("extract", {}).get("destinationUriFileCounts")
-        return bigquery.facts(job) | ({"file_counts": list(map(int, counts))} if counts else {})
+        facts, statistics = bigquery.facts(job), job.get("statistics", {})
+        if counts := statistics.get("extract", {}).get("destinationUriFileCounts"):
+            facts |= {
+                "file_counts": list(map(int, counts)),
+                "created": int(statistics["creationTime"]) / 1000,
+            }
+        return facts
 
     def _check_reattach(self, started: float, job: dict[str, Any]) -> None:
         state = job["status"]["state"]

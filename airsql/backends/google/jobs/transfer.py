@@ -67,7 +67,8 @@ class TransferJob(Job):
             result |= await replace(self.job, configuration=configuration).run(attempt)
         if self.remove_old_shards and any("*" in uri for uri in details["destinationUris"]):
             counts = dict(zip(details["destinationUris"], result["file_counts"], strict=True))
-            await attempt.waiting("old_shards", partial(self._remove_old_shards, counts, attempt))
+            removing = partial(self._remove_old_shards, counts, result["created"], attempt)
+            await attempt.waiting("old_shards", removing)
         if self.max_column:
             result["max_id"] = await attempt.waiting("max", partial(self._greatest, table, attempt))
         return result
@@ -100,14 +101,16 @@ class TransferJob(Job):
                 attempt.log.info("The %s exists already, and was left as it is.", name)
         return configuration
 
-    async def _remove_old_shards(self, counts: dict[str, int], attempt: Attempt) -> None:
+    async def _remove_old_shards(self, counts: dict[str, int], job_created: float, attempt: Attempt) -> None:
+        """Delete shards past the job's own. A retry finds its job done, and maybe a later run's shards."""
         for uri in (uri for uri in counts if "*" in uri):
             async with locate(File(uri, self.home.conn_id), attempt, self.home.options) as (store, pattern):
                 # BigQuery collapses doubled slashes.
                 pattern = re.sub("/+", "/", pattern).lstrip("/")
                 try:
-                    names = {entry.name for entry in await store.find(pattern)}
-                    for name in reversed(shards(store, pattern, names)[counts[uri] :]):
+                    created = {entry.name: entry.created for entry in await store.find(pattern)}
+                    further = shards(store, pattern, created)[counts[uri] :]
+                    for name in (name for name in reversed(further) if created[name] < job_created):
                         await store.delete(name)
                         attempt.log.info("Removed %s, which an earlier export left.", store.address(name))
                 except AirsqlError as error:
