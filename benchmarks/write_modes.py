@@ -91,6 +91,17 @@ def guarded_merges(query: str) -> dict[str, Script]:
     }
 
 
+def guarded_merges_reading_once(query: str) -> dict[str, Script]:
+    """The same for a costly source, which is kept in a temporary table or in a CTE."""
+    (staged,) = guarded_merges("TABLE kept")["DISTINCT, MERGE"]
+    is_distinct = "SELECT 1 / (count(DISTINCT id) = count(*))::int = 1 FROM kept"
+    (merge,) = merges(f"SELECT * FROM kept WHERE ({is_distinct})")["MERGE"]
+    return {
+        "Temporary table": [f"CREATE TEMP TABLE kept ON COMMIT DROP AS {query}; ANALYZE kept (id); {staged}"],
+        "CTE": [f"WITH kept AS MATERIALIZED ({query}) {merge}"],
+    }
+
+
 def swaps(query: str, rows: int, condition: str = "true") -> dict[str, Script]:
     swap = f"DELETE FROM target WHERE {condition}; INSERT INTO target {query}"
     if rows <= SMALL:
@@ -115,12 +126,15 @@ class Case:
 ONE_DAY = "day = '2024-01-01'"
 SLICE = f"{ALL} WHERE {ONE_DAY}"
 BATCH, SHUFFLED = "SELECT * FROM batch", "SELECT * FROM shuffled"
+JOINED = "SELECT source.* FROM source JOIN days USING (day)"
+GROUPED = "SELECT id, day, max(name) AS name, max(amount)::numeric(12, 2) AS amount FROM source GROUP BY 1, 2"
 PRIMARY_KEY = "ALTER TABLE target ADD PRIMARY KEY (id)"
 
 
 def cases(rows: int) -> dict[str, Case]:
     by_id = {"conflict_columns": ["id"]}
     shuffle = f"CREATE TABLE shuffled AS {ALL} ORDER BY name; {KEYLESS.replace('source', 'shuffled')}"
+    days = f"{KEYLESS}; CREATE TABLE days AS SELECT DISTINCT day FROM source"
     batch = f"{KEYED}; CREATE TABLE batch AS {ALL} ORDER BY name LIMIT {SMALL}"
     return {
         "create": Case("replace", "SELECT", {"CREATE TABLE AS": [FULL]}),
@@ -135,6 +149,10 @@ def cases(rows: int) -> dict[str, Case]:
         "shuffled-keyless-merge": Case("merge", shuffle, merges(SHUFFLED, has_key=False), SHUFFLED, by_id),
         "guarded-merge": Case("merge", KEYLESS, guarded_merges(ALL), ALL, by_id),
         "shuffled-guarded-merge": Case("merge", shuffle, guarded_merges(SHUFFLED), SHUFFLED, by_id),
+        "joined-merge": Case("merge", days, merges(JOINED, has_key=False), JOINED, by_id),
+        "joined-guarded-merge": Case("merge", days, guarded_merges(JOINED), JOINED, by_id),
+        "grouped-merge": Case("merge", KEYLESS, merges(GROUPED, has_key=False), GROUPED, by_id),
+        "grouped-guarded-merge": Case("merge", KEYLESS, guarded_merges_reading_once(GROUPED), GROUPED, by_id),
         "small-merge": Case("merge", batch, merges(BATCH), BATCH, by_id),
     }
 
@@ -155,7 +173,7 @@ def contenders(pg: asyncpg.Connection, case: Case) -> dict[str, Run]:
 
 
 async def build_target(pg: asyncpg.Connection, case: Case) -> None:
-    await pg.execute(f"DROP TABLE IF EXISTS target, batch, shuffled; {case.setup}")
+    await pg.execute(f"DROP TABLE IF EXISTS target, batch, shuffled, days; {case.setup}")
     # Counts of rows that this session reported only later would look like new work to vacuum and analyse.
     await pg.execute("SELECT pg_stat_force_next_flush()")
     await pg.execute("VACUUM ANALYZE")

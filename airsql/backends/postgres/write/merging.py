@@ -41,7 +41,8 @@ _MANY_ROWS = 500_000
 _MOST_FORMS = 4
 # Under one snapshot, these steps of a plan give the same rows each time. A LIMIT or a sum of floats may not.
 _SCANS = {"Seq Scan", "Index Scan", "Index Only Scan", "Bitmap Heap Scan", "Bitmap Index Scan"}
-_REPEATABLE = {*_SCANS, "BitmapAnd", "BitmapOr", "Subquery Scan", "Append", "Result", "Gather"}
+_JOINS = {"Hash Join", "Hash", "Merge Join", "Sort", "Nested Loop", "Materialize", "Memoize"}
+_REPEATABLE = {*_SCANS, *_JOINS, "BitmapAnd", "BitmapOr", "Subquery Scan", "Append", "Result", "Gather"}
 _SORTED_QUICKLY = ("smallint", "integer", "bigint", "date")
 _VERDICT = "'airsql.keys_are_distinct'"
 
@@ -187,12 +188,12 @@ async def _run_in_place(writer: PostgresWriter, merge: Merge) -> int:
 
 @asynccontextmanager
 async def _more_work_mem(writer: PostgresWriter, merge: Merge) -> AsyncIterator[None]:
-    """Raise work_mem for the block, unless a query of the user's that could use it runs there.
+    """Raise work_mem for the block, unless a costly query of the user's runs there.
 
     A hash join that does not fit runs in batches, each of which rewrites most of the table's pages.
     """
-    only_scans = writer.is_staged or isinstance(merge, _InPlaceMerge)
-    before = only_scans and await writer.session.fetchval("SHOW work_mem")
+    is_cheap = writer.is_staged or isinstance(merge, _InPlaceMerge)
+    before = is_cheap and await writer.session.fetchval("SHOW work_mem")
     if before:
         await writer.statements.execute(_MORE_MEMORY, is_quick=True)
     yield

@@ -71,6 +71,16 @@ async def test_a_large_scan_is_staged_only_if_a_key_is_null_or_repeated(connect,
     assert len(desk.rows()) == 101 + len(keys)
 
 
+async def test_a_cheap_join_is_not_staged_unless_it_repeats_a_key(desk, pg, large):
+    pg.rows("CREATE TABLE labels AS SELECT 'b' AS v, 'c' AS label; ANALYZE labels")
+    source = "SELECT id, label AS v FROM source JOIN labels USING (v)"
+    assert (await desk.merge(source, checks=[STAGED.format(0)])).facts["row_count"] == 100
+    pg.rows("INSERT INTO labels VALUES ('b', 'c')")
+    with pytest.raises(AirsqlError, match="several source rows have the key"):
+        await desk.merge(source)
+    assert pg.rows("SELECT count(*) FROM t WHERE v = 'c'") == [(100,)]
+
+
 @pytest.mark.parametrize(
     "source",
     [
