@@ -15,7 +15,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from airflow.sdk import Variable
+from airflow.sdk import NEVER_EXPIRE, Variable
 
 from airsql.compat import IS_AIRFLOW_3_3, task_instances
 from airsql.errors import AirsqlError, OutageError
@@ -124,7 +124,9 @@ def _store(context: Context, state: _State) -> None:
     try:
         if "upstream" not in state:
             state["upstream"] = _upstream_tries(context)
-        context["task_state_store"].set(_STATE_KEY, state)
+        # With no copy, a retry after the state had expired would write again. Retiring it lets it expire.
+        retention = None if _CLEAR_DISCARDS_STATE else NEVER_EXPIRE
+        context["task_state_store"].set(_STATE_KEY, state, retention=retention)
         if _CLEAR_DISCARDS_STATE:
             note = f"Keeps {ti.dag_id}.{ti.task_id} in run {ti.run_id} from writing twice if it is cleared."
             Variable.set(_variable(context), json.dumps(state), note)

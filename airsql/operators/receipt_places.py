@@ -27,10 +27,12 @@ def note(job: Job, attempt: Attempt, key_made: float | None = None) -> AirsqlErr
         conn_id, place = attempt.unchanged(database.connection).conn_id, database.receipt_place()
         if key_made and time.time() - key_made > database.receipt_days * _DAY:
             return database.unknown_outcome(f"receipts are kept for only {database.receipt_days:g} days")
-        if place not in (places := attempt.checkpoint.receipt_places.setdefault(conn_id, [place])):
-            if not database.finds_moved_receipts:
-                return database.unknown_outcome("the connection then led to another database or project")
+        places = attempt.checkpoint.receipt_places.setdefault(conn_id, [])
+        if database.finds_moved_receipts or not places:
+            # Even the same place is added again, since that shows that there was an earlier run.
             places.append(place)
+        elif place not in places:
+            return database.unknown_outcome("the connection then led to another database or project")
     return None
 
 

@@ -20,7 +20,7 @@ ROW = "SELECT 'a' AS task FROM nextval('starts')"
 
 
 def test_nothing_runs_until_the_key_is_stored(pg, starts, run_dag, monkeypatch):
-    def refuse_after_the_login(*_):
+    def refuse_after_the_login(*_, retention):
         deadline = time.monotonic() + 20
         while not pg.rows("SELECT FROM pg_locks JOIN pg_database d ON d.oid = database " + locked):
             assert time.monotonic() < deadline

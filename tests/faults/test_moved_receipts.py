@@ -1,12 +1,19 @@
 """A write happens once, or its task fails, if its receipt is no longer where the connection now looks."""
 
 import time
+from unittest.mock import patch
 
 import pytest
+from airflow.models.task_state_store import TaskStateStoreModel
+from airflow.utils.session import create_session
+from sqlalchemy import delete
 
+from airsql.backends.postgres.execution.receipts import Receipts
+from airsql.errors import AirsqlError, OutageError
 from airsql.operators import SQLAppendOperator, SQLExecuteQueryOperator
+from airsql.runtime.connections import look_up
 from airsql.triggers import JobTrigger
-from tests.faults.running import role
+from tests.faults.running import Copy, execute, role
 from tests.faults.test_clearing import Shop, assert_says_so
 from tests.support import dag_test
 
@@ -81,12 +88,15 @@ def test_a_retry_under_another_login_writes_if_the_earlier_one_never_did(pg, log
     assert shop.values() == {"appended": [1], "script": [1]}
 
 
-def test_a_dropped_role_may_have_taken_its_receipts_with_it(pg, login):
+@pytest.mark.parametrize("takes_a_role", [False, True])
+def test_a_dropped_role_may_have_taken_its_receipts_with_it(pg, login, takes_a_role):
     shop = shop_of(pg)
     first = login()
     shop.lose_the_commits()
     pg.rows(f"DROP OWNED BY {first}; DROP ROLE {first}")
-    login()
+    second = login()
+    if takes_a_role:
+        login(f"IN ROLE {second}", options=f"-c role={second}")
     assert_refused(shop, "no longer exists")
 
 
@@ -107,6 +117,71 @@ def test_logins_that_take_one_role_may_come_and_go(pg, login, taken_by):
     pg.rows(f"DROP OWNED BY {first}; DROP ROLE {first}")
     log_in()
     assert_found(shop)
+
+
+@pytest.mark.parametrize("change", ["SET role = {}", "RESET role"])
+def test_receipts_are_found_after_the_server_gives_the_login_another_role(pg, login, change):
+    shop = shop_of(pg)
+    shared = login()
+    name = login(f"NOINHERIT IN ROLE {shared}")
+    if change == "RESET role":
+        pg.rows(f"ALTER ROLE {name} SET role = {shared}")
+    shop.lose_the_commits()
+    pg.rows(f"ALTER ROLE {name} {change.format(shared)}")
+    assert_found(shop)
+
+
+def test_a_login_that_begins_to_take_a_role_finds_its_own_receipts(pg, login, add_connection):
+    shop = shop_of(pg)
+    shared = login()
+    fields = pg.connection | {"login": login(f"IN ROLE {shared}"), "password": "first"}
+    shop.lose_the_commits()
+    add_connection(fields | {"extra": {"options": f"-c role={shared}"}}, pg.conn_id)
+    assert_found(shop)
+
+
+def test_a_retry_under_the_same_login_is_not_refused_for_other_tables(pg, login):
+    shop = shop_of(pg)
+    shared = login()
+    name = login(f"IN ROLE {shared}")
+    pg.rows(
+        "CREATE SCHEMA shut; CREATE TABLE shut.airsql_receipts_a (operation text, outcome text);"
+        f"CREATE TABLE airsql_receipts_b (); ALTER TABLE airsql_receipts_b OWNER TO {name};"
+        f"ALTER TABLE shut.airsql_receipts_a OWNER TO {shared}; REVOKE ALL ON source FROM {name}, {shared}"
+    )
+    assert len(dag_test.run_dag(shop.dag).errors) == 2
+    pg.rows(f"GRANT ALL ON source TO {name}")
+    shop.run_again(*shop.writers, how="retry")
+    assert shop.values() == {"appended": [1], "script": [1]}
+
+
+async def test_a_trigger_that_is_given_a_new_login_does_not_write_again(pg, gates, login):
+    first = login()
+    copy = Copy(execute(pg.conn_id, "INSERT INTO done VALUES ('a')"))
+    await copy
+    pg.rows(f"ALTER ROLE {first} NOLOGIN")
+    pg.rows(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE usename = '{first}'")
+    # The trigger looks its connection up just before that is edited.
+    await look_up(pg.conn_id, since=time.time())
+    login()
+    with pytest.raises(AirsqlError, match=UNKNOWN):
+        await copy.again()
+    assert gates.done() == ["a"]
+
+
+def test_an_interruption_under_an_earlier_work_schema_fails_only_one_try(pg, monkeypatch):
+    shop = Shop(pg)
+    script = shop.writer("script", SQLExecuteQueryOperator, autocommit=True)
+    pg.rows("CREATE SEQUENCE tries")
+    stop = "PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(5) WHERE nextval('tries') = 1"
+    script.sql = f"DO $$ BEGIN {stop}; {script.sql}; END $$"
+    with patch.object(Receipts, "remove", side_effect=OutageError("The worker died.")):
+        assert dag_test.run_dag(shop.dag).errors
+    monkeypatch.setenv("AIRFLOW__AIRSQL__WORK_SCHEMA", "elsewhere")
+    with patch("airsql.operators.base.JobOperator._is_final", return_value=False):
+        assert "interrupted" in str(shop.run_again("script", how="retry", fails=True).errors["script"])
+    shop.run_again("script", how="retry")
+    assert shop.values() == {"script": [1]}
 
 
 @pytest.fixture
@@ -148,6 +223,14 @@ def test_a_retry_that_comes_after_its_receipt_has_expired_is_refused(database, r
     monkeypatch.setenv("AIRFLOW__AIRSQL__RECEIPT_DAYS", str(0.01 / 86_400))
     time.sleep(0.01)
     assert_refused(shop, "receipts are kept for only")
+
+
+def test_a_retry_knows_its_key_after_airflow_has_removed_expired_state(pg):
+    shop = shop_of(pg)
+    shop.lose_the_commits()
+    with create_session() as session:
+        session.execute(delete(TaskStateStoreModel).where(TaskStateStoreModel.expires_at.is_not(None)))
+    assert_found(shop)
 
 
 def test_a_retry_with_another_default_database_on_mariadb_is_refused(maria, add_connection):

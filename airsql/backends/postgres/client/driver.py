@@ -52,6 +52,8 @@ class Session(asyncpg.Connection):  # type: ignore[misc]
     """The server can notice, during a statement, that its client has gone. On Windows it cannot."""
     logs_notices = False
     """The task wants the server's notices, so they are not muted."""
+    has_new_login = False
+    """It did not log in as its tasks' connection says, since that was refused and has been edited."""
     server_started: dt.datetime
     leave_the_cap: Callable[[], None]
     """Stops counting a borrowed session under its process's cap, before it waits for another statement."""

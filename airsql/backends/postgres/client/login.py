@@ -35,6 +35,7 @@ class Login:
     def __init__(self, connection: Connection, options: Mapping[str, Any]) -> None:
         self.target = resolve(connection, options)
         self._connection = connection
+        self._first_login = connection.login
         self._options = options
         self._has_worked = False
         self._token_expires = 0.0
@@ -51,6 +52,7 @@ class Login:
                 translated = TransientError(str(translated))
             raise translated from error
         self._has_worked, self._refused_since = True, None
+        session.has_new_login = self._connection.login != self._first_login
         return session
 
     async def refuse_if_terminated(self, session: driver.Session, error: Exception) -> None:

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import datetime as dt
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 
 import asyncpg
@@ -16,7 +16,7 @@ import asyncpg
 from airsql.backends.postgres import DIALECT
 from airsql.backends.postgres.execution.program import quoted, run_generated
 from airsql.backends.postgres.execution.records import IF_SMALL, Record, decode
-from airsql.backends.postgres.execution.workspace import Workspace, fitted
+from airsql.backends.postgres.execution.workspace import Workspace, fitted, switch_role
 from airsql.errors import AirsqlError, TransientError
 from airsql.model import codec
 from airsql.model.statements import Outcome
@@ -90,13 +90,19 @@ class Receipt:
 class Receipts:
     """One role's receipt table, on a connection that is inside a transaction. No other role may touch it.
 
-    :param moved: Further tables to look in, where earlier runs may have kept their receipts.
+    :param moved: Further tables to look in, where earlier runs may have kept their receipts, each with the
+        role that reads it.
     """
 
     def __init__(
-        self, pg: asyncpg.Connection, workspace: Workspace, conn_id: str, moved: Sequence[str] = ()
+        self,
+        pg: asyncpg.Connection,
+        workspace: Workspace,
+        conn_id: str,
+        moved: Mapping[str, str] | None = None,
     ) -> None:
-        self._moved = moved
+        self._moved = moved or {}
+        self._found_in: dict[str, str] = {}
         self._pg = pg
         self._workspace = workspace
         self._conn_id = conn_id
@@ -113,9 +119,10 @@ class Receipts:
         """
         for table in [self._table] * await self._exists() + [*self._moved]:
             query = _FIND.format(outcome=IF_SMALL, table=table)
-            with self.explaining():
+            async with self._using(table):
                 row = await self._pg.fetchrow(query, largest, operation, report)
             if row:
+                self._found_in[operation] = table
                 return Receipt(await decode(row[0]), dt.datetime.fromtimestamp(row[1] / 1e6, dt.UTC))
         return None
 
@@ -142,13 +149,24 @@ class Receipts:
 
     async def remove(self, operation: str) -> None:
         """Withdraw a receipt that is known to be there."""
-        await self._pg.execute(f"DELETE FROM {self._table} WHERE operation = $1", operation)
+        table = self._found_in.get(operation, self._table)
+        async with self._using(table):
+            await self._pg.execute(f"DELETE FROM {table} WHERE operation = $1", operation)
 
     async def prune(self, days: float) -> None:
         """Remove some old receipts, after the commit. Each write adds one and removes up to a hundred."""
         with suppress(asyncpg.PostgresError):
             role = DIALECT.identifier(self._workspace.role)
             await self._pg.execute(_PRUNE.format(role=role, table=self._table, days=days))
+
+    @asynccontextmanager
+    async def _using(self, table: str) -> AsyncIterator[None]:
+        """Take the role that reads a table, for the block."""
+        own = self._workspace.role
+        with self.explaining():
+            await switch_role(self._pg, own, reader := self._moved.get(table, own))
+            yield
+            await switch_role(self._pg, reader, own)
 
     async def _exists(self) -> bool:
         owner, self.is_writable = await self._pg.fetchrow(_STATE, self._workspace.schema, self._name)

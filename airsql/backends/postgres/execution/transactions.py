@@ -19,7 +19,6 @@ import anyio
 import asyncpg
 
 from airsql import settings
-from airsql.backends.postgres import DIALECT
 from airsql.backends.postgres.client import naming, server_settings
 from airsql.backends.postgres.client.driver import Session
 from airsql.backends.postgres.client.naming import lock_id
@@ -29,7 +28,7 @@ from airsql.backends.postgres.execution.program import RECORD_SETTING, Keeping, 
 from airsql.backends.postgres.execution.queues import OWN_TIMEOUT, PostponedError, Queueing, time_limit
 from airsql.backends.postgres.execution.receipts import Receipts
 from airsql.backends.postgres.execution.records import IF_SMALL, Failure, Record, decode
-from airsql.backends.postgres.execution.workspace import Workspace
+from airsql.backends.postgres.execution.workspace import Workspace, switch_role
 from airsql.model.statements import Outcome
 from airsql.runtime import key_gate
 from airsql.runtime.retry import retry_transient
@@ -78,11 +77,6 @@ async def end(pg: Session, verb: str) -> None:
 
 def _ending(pg: Session, verb: str) -> str:
     return f"{verb}; BEGIN" if pg.holds_server else verb
-
-
-async def _switch_role(pg: Session, current: str, wanted: str) -> None:
-    if current != wanted:
-        await pg.execute(f"SET LOCAL ROLE {DIALECT.identifier(wanted)}")
 
 
 @dataclass
@@ -194,7 +188,7 @@ class TransactionRunner:
             transaction.failure = failure or transaction.failure
             await key_gate.passed()
             if runs_user_sql:
-                await _switch_role(pg, self._role, role)
+                await switch_role(pg, self._role, role)
                 if takes_place and not transaction.failure:
                     await self.queueing.take_place(pg)
                 pg.holds_server = pg.is_pooled
@@ -238,7 +232,7 @@ class TransactionRunner:
             return outcome
         if role != self._role:
             await pg.execute("SET CONSTRAINTS ALL IMMEDIATE")
-            await _switch_role(pg, role, self._role)
+            await switch_role(pg, role, self._role)
         await transaction.receipts.add(operation, outcome, self._checkpoint, *self._replaced(operation))
         await (transaction.commit or pg.execute)(_ending(pg, "COMMIT"))
         await self._prune(transaction)
@@ -299,7 +293,7 @@ class TransactionRunner:
             pg.may_repeat = partial(self._has_other_copy, operation, pid)
             if locked:
                 workspace = Workspace.of(self._role, self._connection.extra)
-                await _switch_role(pg, role, self._role)
+                await switch_role(pg, role, self._role)
                 moved = await moved_receipts.tables(self._database, pg)
                 receipts = Receipts(pg, workspace, self._connection.conn_id, moved)
                 return Transaction(

@@ -24,6 +24,12 @@ def fitted(name: str) -> str:
     return f"{raw[: MAX_NAME_BYTES - 9].decode(errors='ignore')}_{hashlib.sha256(raw).hexdigest()[:8]}"
 
 
+async def switch_role(pg: asyncpg.Connection, current: str, wanted: str) -> None:
+    """Take another role until the transaction ends."""
+    if current != wanted:
+        await pg.execute(f"SET LOCAL ROLE {DIALECT.identifier(wanted)}")
+
+
 @dataclass(frozen=True)
 class Workspace:
     """A role's work schema."""
