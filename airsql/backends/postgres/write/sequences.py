@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from airsql.write.plan import Plan
 if TYPE_CHECKING:
     from airsql.backends.postgres.write.writer import PostgresWriter
 
+_COUNTABLE = re.compile(r"smallint|integer|bigint|numeric(\(.*\))?")
 _SEQUENCES = """
 WITH links (owner, number, sequence) AS (
     SELECT refobjid, refobjsubid, objid FROM pg_catalog.pg_depend
@@ -31,7 +33,9 @@ SELECT seqrelid::pg_catalog.regclass::text, owner::pg_catalog.regclass::text, at
            AND pg_catalog.has_sequence_privilege(seqrelid, 'UPDATE')
 FROM links JOIN pg_catalog.pg_sequence ON seqrelid = sequence
 JOIN pg_catalog.pg_attribute ON (attrelid, attnum) = (owner, number)
-WHERE atttypid = ANY ('{{int2, int4, int8}}'::pg_catalog.regtype[]) AND {filter} ORDER BY seqrelid
+JOIN pg_catalog.pg_type t ON t.oid = atttypid
+WHERE ARRAY[t.oid, typbasetype] && '{{int2, int4, int8, numeric}}'::pg_catalog.regtype[]::pg_catalog.oid[]
+  AND {filter} ORDER BY seqrelid
 """
 # Only this transaction's rows count, so that an old placeholder such as 999999999 moves nothing. Near values
 # are reached with nextval(), since setval() could undo an application's call in the same instant.
@@ -111,7 +115,7 @@ async def find(pg: Session, relation: PgRelation, plan: Plan) -> list[ColumnSequ
     # A view may rename columns, so every sequence beneath it counts, if the role has rights there.
     filter_ = "pg_catalog.has_column_privilege(owner, attnum, 'SELECT')"
     if not is_view:
-        retyped = {c.name for c in plan.retyped if c.type not in ("smallint", "integer", "bigint")}
+        retyped = {c.name for c in plan.retyped if not _COUNTABLE.fullmatch(c.type)}
         names = [column.name for column in plan.written if column.name not in retyped]
         filter_ = f"attname = ANY ({DIALECT.parameter(names)})"
     found = [ColumnSequence(*row) for row in await pg.fetch(_SEQUENCES.format(tables=tables, filter=filter_))]
