@@ -48,11 +48,14 @@ def require_true(result: Result, subject: str, sql: str) -> None:
     Other types are refused. A query that selects the offending rows, as a dbt test does, would otherwise pass
     exactly when it finds some.
     """
+    faults = ["it has no columns"] if not result.columns else []
     for position, column in enumerate(result.columns):
         if any(not isinstance(row[position], bool | None) for row in result.rows):
-            raise AirsqlError(
-                f"{subject} must give booleans, but its column {column.name!r} is {column.type}. If the "
-                "query selects bad rows, write SELECT count(*) = 0 FROM (the query) AS bad."
-            )
+            faults.append(f"its column {column.name!r} is {column.type}")
+    if faults and result.rows:
+        raise AirsqlError(
+            f"{subject} must give booleans, but {faults[0]}. If the query selects bad rows, write "
+            "SELECT count(*) = 0 FROM (the query) AS bad."
+        )
     if failures := false_rows(result):
         raise CheckFailedError.of(subject, failures, sql)

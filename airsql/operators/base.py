@@ -97,6 +97,7 @@ class JobOperator(TemplatedOperator):
 
         :raises AirsqlError: If nothing uses one of the task's keywords.
         """
+        keywords.refuse_templated_switches(self)
         job = self.plan(scope)
         for endpoint in codec.records(job, late.Endpoint):
             masking.mask_passwords(endpoint.options)

@@ -33,6 +33,16 @@ def _parameter_names(cls: type) -> frozenset[str]:
     return frozenset(names | {"is_setup", "is_teardown", "on_failure_fail_dagrun"})
 
 
+def refuse_templated_switches(task: Any) -> None:
+    """Refuse text or another task's output for a boolean option that is not rendered, and so is true."""
+    for base in (base for base in type(task).__mro__ if base.__module__.startswith("airsql.")):
+        for name, kind in getattr(vars(base).get("__init__"), "__annotations__", {}).items():
+            if kind in ("bool", "bool | None") and name not in task.template_fields:
+                value = getattr(task, "is_dry_run" if name == "dry_run" else name, None)
+                if isinstance(value, str) or hasattr(type(value), "resolve"):
+                    raise AirsqlError(f"{name} is not a template. It must be True or False, not {value!r}.")
+
+
 def refuse_unused(cls: type, names: Collection[str], is_used: Callable[[str], bool]) -> None:
     """Refuse a keyword that nothing uses, since its author may be counting on it as an option."""
     from difflib import get_close_matches

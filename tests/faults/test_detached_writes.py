@@ -51,6 +51,7 @@ CASES = {
     "constraint": (KEYED, NEW, {}, "duplicate key"),
     "cascade": (CHILD, "VALUES (3, 1)", {"mode": "truncate"}, "through the foreign key"),
     "false check": (TABLE, NEW, {"checks": [f"SELECT id < 3 AS small FROM {THIS}"]}, "small=False"),
+    "check without columns": (TABLE, NEW, {"checks": [f"SELECT FROM {THIS}"]}, "it has no columns"),
     "text check": (TABLE, NEW, {"checks": ["SELECT 't'::text"]}, "must give booleans"),
 }
 

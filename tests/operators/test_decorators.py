@@ -195,3 +195,15 @@ def test_checks_judge_every_cell_by_its_type(db, dag, run_dag):
     run = run_dag(dag)
     assert run.states == dict.fromkeys(queries, "failed") | {"pass": "success"}
     assert f"id=8, ok={0 if db.name in ('sqlite', 'mysql') else False}" in str(run.errors["second_row"])
+
+
+@pytest.mark.parametrize("deferrable", [False])
+def test_a_template_for_a_boolean_option_is_refused(pg, dag, run_dag):
+    pg.rows("CREATE TABLE t (n int)")
+    table = Table(pg.conn_id, "t")
+    sql.append(lambda: "SELECT 1 AS n", task_id="dry_run", output_table=table, dry_run="{{ false }}")()
+    script = "INSERT INTO t VALUES (1); SELECT 1 / 0"
+    sql.ddl(lambda: script, task_id="autocommit", conn_id=pg.conn_id, autocommit="false")()
+    errors = run_dag(dag).errors
+    assert all(f"{name} is not a template" in str(errors.get(name)) for name in dag.task_ids)
+    assert pg.rows("TABLE t") == []

@@ -201,12 +201,13 @@ def test_a_check_of_the_first_row_reads_no_more(db, dag, run_dag, monkeypatch):
 @pytest.mark.parametrize("deferrable", [False])
 def test_branching(pg, dag, run_dag):
     cells = {"one": "1", "word": "'no'", "null": "NULL", "no_row": "1 WHERE false", "other": "'maybe'"}
+    cells["letter"] = "'f'"
     for name, cell in cells.items():
         branch(name, pg.conn_id, f"SELECT {cell}")
     branch("show", pg.conn_id, "SHOW transaction_read_only")
     run = run_dag(dag)
     taken = {name for name, state in run.states.items() if state == "success"} - cells.keys()
-    assert taken == {"one_yes", "word_no", "null_no", "no_row_no", "show", "show_yes"}
+    assert taken == {"one_yes", "word_no", "letter_no", "null_no", "no_row_no", "show", "show_yes"}
     assert "found 'maybe'" in str(run.errors["other"])
 
 
