@@ -118,6 +118,8 @@ class Writer(ABC):
         if not self.abilities.retypes_columns:
             for column in existing or ():
                 plan.keep_type(column)
+        if self.write.is_model and self.mode.follows_source:
+            plan.take_source_order()
         return plan
 
     async def declared(self) -> dict[str, Field]:

@@ -130,8 +130,7 @@ class HookDatabase(Database):
         def send() -> None:
             self._require_a_query(query.sql)
             session.cursor = session.con.cursor()
-            values = tuple(query.parameters) if isinstance(query.parameters, list) else query.parameters
-            session.cursor.execute(query.sql, *([values] if values else []))
+            session.cursor.execute(*_arguments(query))
 
         async with pool.borrowed(*self._pool) as session:
             if session.con is None:
@@ -204,6 +203,7 @@ class _QuerySource(Source):
     async def _open(self) -> AsyncIterator[Batches]:
         read, call = await lazy.load("airsql.backends.dbapi.reading:read"), self.database.call
         async with self.database.sent(self.query) as session:
+            await call(session, partial(self._refuse_dropped_zones, session))
             schema, batches = await call(session, lambda: read(session.cursor, is_empty=self.is_empty))
 
             async def chunks() -> AsyncIterator[Any]:
@@ -211,6 +211,14 @@ class _QuerySource(Source):
                     yield batch
 
             yield Batches(schema, chunks())
+
+    def _refuse_dropped_zones(self, session: Session) -> None:
+        hooks.refuse_dropped_zones(session.con, session.cursor.description or (), *_arguments(self.query))
+
+
+def _arguments(query: Query) -> list[Any]:
+    values = tuple(query.parameters) if isinstance(query.parameters, list) else query.parameters
+    return [query.sql, values] if values else [query.sql]
 
 
 def columns(cursor: Any) -> list[Column]:

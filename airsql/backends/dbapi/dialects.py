@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal
 from airsql.errors import AirsqlError
 from airsql.model.table import Table
 from airsql.runtime.connections import Connection
+from airsql.sqltext import mysql_family
 from airsql.sqltext.classifier import STANDARD, openings
 from airsql.sqltext.dialect import Dialect, as_text, is_finite
 from airsql.sqltext.draft import ISO_MOMENT
@@ -225,11 +226,8 @@ class MySQL(HookDialect):
     unsafe = ("\\",)  # Its meaning depends on the session's sql_mode.
     name_quotes = "``"
     typed_literal = ""
-    text_quotes = _backslashed("'", "''")
-    _comments = (comment(r"#|--(?=[\x01-\x20]|\Z)", ends_with(r"[^\n]*+")), _COMMENTS[1])
-    lexer = Lexer(
-        [_opaque(r"/\*M?!", r".*?\*/"), *_comments, text_quotes, _backslashed('"', '""'), _BACKTICKS]
-    )
+    text_quotes = mysql_family.STRING
+    lexer = mysql_family.LEXER
 
     def moment(self, text: str) -> str:
         """MariaDB would ignore a literal's zone."""

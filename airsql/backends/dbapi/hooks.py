@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict
 from decimal import Decimal
 from typing import Any
@@ -17,6 +19,7 @@ from airsql.compat.providers import sql_hook_class
 from airsql.errors import AirsqlError, TransientError
 from airsql.runtime.connections import Connection
 
+_ODBC_DBMS_NAME = 17
 _SECRET_NAME = re.compile(r"pwd|pass|secret|token|key$|key_content", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(r"(?:(?:pwd|password|token)=|//[^/:@]*:(?=.*@))([^;&@]+)", re.IGNORECASE)
 _UNREACHABLE = re.compile(
@@ -68,6 +71,23 @@ def _exact_oracle_values(cursor: Any, column: Any) -> Any:
     if column.type_code.name == "DB_TYPE_NUMBER" and not is_integer:
         return cursor.var(Decimal, arraysize=cursor.arraysize)
     return None
+
+
+def refuse_dropped_zones(con: Any, description: Sequence[Any], sql: str, *parameters: Any) -> None:
+    """Postgres's ODBC driver gives a ``timestamptz`` as a local time, and describes it as a ``timestamp``."""
+    times = {f"c{n}": column[0] for n, column in enumerate(description) if column[1] is dt.datetime}
+    if not (times and hasattr(con, "getinfo") and con.getinfo(_ODBC_DBMS_NAME) == "PostgreSQL"):
+        return
+    names = ", ".join(f"c{n}" for n in range(len(description)))
+    types = ", ".join(f"CAST(pg_typeof(MAX({name})) AS text)" for name in times)
+    with closing(con.cursor()) as cursor:
+        cursor.execute(f"SELECT {types} FROM (\n{sql}\n) AS airsql_rows ({names}) WHERE false", *parameters)
+        for name, type_ in zip(times.values(), cursor.fetchone(), strict=True):
+            if type_ == "timestamp with time zone":
+                raise AirsqlError(
+                    f"The driver drops the zone of column {name!r}. Use a connection of the type postgres, "
+                    "or select the column AT TIME ZONE 'UTC'."
+                )
 
 
 def is_outage(error: Exception) -> bool:

@@ -8,6 +8,7 @@ SQLite's does, any row may hold any kind of value, so all of them wait.
 from __future__ import annotations
 
 import datetime as dt
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -26,6 +27,7 @@ from airsql.model.replica import DELETED_AT, KIND
 from airsql.model.source import refuse_repeats
 
 _FIRST_ROWS, _MOST_ROWS, _BATCH_BYTES = 256, 32_768, 4 << 20
+_MICROSECOND_DIGITS = 6
 _ANY_DECIMAL = pa.decimal256(76, 38)
 _BY_CLASS = {
     bool: pa.bool_(),
@@ -156,9 +158,20 @@ def _array(cells: list[Any], column: Sequence[Any]) -> pa.Array:
     if values.type == pa.null():
         named = _BY_CLASS.get(code) if isinstance(code, type) else code
         return pa.nulls(len(cells), named if isinstance(named, pa.DataType) else None)
+    if family(values.type) in ("timestamp", "time") and _is_finer_than_python(column):
+        raise AirsqlError(
+            f"The driver drops the digits of column {column[0]!r} that are below a microsecond. Cast it in "
+            "the query to a type with six digits, such as datetime2(6), or to text."
+        )
     if not pa.types.is_decimal(values.type):
         return values
     # Drivers make up a precision for a number that declares none, so the values must bear it out.
     precision, scale = column[4:6]
     is_declared = values.type.scale == scale and values.type.precision <= (precision or 0) <= 76
     return convert(values, Limits(decimal_type(precision, scale) if is_declared else _ANY_DECIMAL))
+
+
+def _is_finer_than_python(column: Sequence[Any]) -> bool:
+    """A driver gives a time's digits as its scale, or in the name of its type."""
+    named = re.match(r"time\w*\((\d+)\)", str(column[1]), re.IGNORECASE)
+    return (int(named[1]) if named else column[5] or 0) > _MICROSECOND_DIGITS

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from airsql.backends.transactional.writer import SessionWriter
 from airsql.errors import AirsqlError
-from airsql.model.statements import Column
 from airsql.write.plan import Field, Plan
 from airsql.write.writer import Conversion, Facts
 
@@ -61,12 +60,6 @@ class DuckDBWriter(SessionWriter):
             pairs = zip(columns, self.collations(definition), strict=False)
             return [replace(Field(*column), collation=collation) for column, collation in pairs]
         raise AirsqlError(f"{self.write.table} is a view. Write to a table, or drop the view.")
-
-    async def plan(self, source: Sequence[Column], existing: Sequence[Field] | None) -> Plan:
-        plan = await super().plan(source, existing)
-        if self.write.is_model and self.mode.follows_source:
-            plan.take_source_order()
-        return plan
 
     async def publish(self, plan: Plan, rows: str) -> Facts:
         facts = await super().publish(plan, rows)

@@ -9,6 +9,7 @@ from typing import Any
 
 from asyncmy.constants import FIELD_TYPE as CODE
 from asyncmy.constants import FLAG
+from asyncmy.converters import convert_timedelta
 
 from airsql.backends.mysql.dialect import ALL_ROWS, DIALECT, ColumnType
 from airsql.errors import AirsqlError
@@ -33,6 +34,11 @@ _SIZES = {255: "tiny", 65_535: "", 16_777_215: "medium"}
 _EXACT = {
     "float": "IF(CAST(CONCAT({0}) AS FLOAT) = {0}, CAST(CONCAT({0}) AS DOUBLE), CAST({0} AS DOUBLE))",
     "bit": "CAST({0} AS UNSIGNED)",
+}
+# Where the clocks go back, a local time is ambiguous.
+_IN_UTC = {
+    "timestamp": "IF(CONCAT({0}) LIKE '0000%', '0000-00-00', "
+    "CAST('1970-01-01' AS DATETIME(6)) + INTERVAL UNIX_TIMESTAMP({0}) SECOND)"
 }
 
 
@@ -75,31 +81,28 @@ def _string_type(field: Any, is_stored: bool) -> str:
     return (_SIZES.get(size, "long") if is_stored else "long") + ("blob" if is_binary else "text")
 
 
-def exactly(sql: str, columns: Sequence[Column]) -> str | None:
-    """Return a query whose text gives a query's values exactly, or ``None`` if its own does."""
-    forms = [_EXACT.get(ColumnType.of(column.type).name, "{0}") for column in columns]
-    if set(forms) <= {"{0}"}:
+def exactly(sql: str, columns: Sequence[Column], zone: dt.tzinfo | None) -> str | None:
+    """Return a query whose text gives a query's values exactly, or ``None`` if its own does.
+
+    :param zone: The session's zone, if its offset is fixed. Otherwise the new query gives times in UTC.
+    """
+    known = _EXACT if zone else _EXACT | _IN_UTC
+    forms = {f"c{n}": known.get(ColumnType.of(column.type).name, "{0}") for n, column in enumerate(columns)}
+    if set(forms.values()) <= {"{0}"}:
         return None
-    names = [DIALECT.identifier(column.name) for column in columns]
-    values = (f"{form.format(name)} AS {name}" for form, name in zip(forms, names, strict=True))
+    values = ", ".join(form.format(name) for name, form in forms.items())
     rows = DIALECT.limited(sql, ALL_ROWS if "ORDER" in DIALECT.words(sql) else "")
-    return f"SELECT {', '.join(values)} FROM ({rows}) AS airsql_rows"
+    return f"WITH airsql_exact ({', '.join(forms)}) AS ({rows}) SELECT {values} FROM airsql_exact"
 
 
-def duration(text: str) -> dt.timedelta:
-    """Read a TIME, which may be negative or longer than a day."""
-    hours, minutes, seconds = map(float, text.lstrip("-").split(":"))
-    return dt.timedelta(hours=hours, minutes=minutes, seconds=seconds) * (-1 if text.startswith("-") else 1)
-
-
-def decoded(columns: Sequence[Column], rows: Sequence[Row], zone: dt.tzinfo | None) -> list[Row]:
+def decoded(columns: Sequence[Column], rows: Sequence[Row], zone: dt.tzinfo) -> list[Row]:
     """Turn the server's text into Python's values."""
     readers: dict[str, Callable[[str], Any]] = {
         "integer": int,
         "decimal": Decimal,
         "float": float,
         "text": str,
-        "time": duration,
+        "time": convert_timedelta,
         "date": dt.date.fromisoformat,
         "datetime": dt.datetime.fromisoformat,
         "timestamp": lambda text: dt.datetime.fromisoformat(text).replace(tzinfo=zone).astimezone(dt.UTC),
@@ -107,10 +110,6 @@ def decoded(columns: Sequence[Column], rows: Sequence[Row], zone: dt.tzinfo | No
     arrays = []
     for column, cells in zip(columns, zip(*rows, strict=True), strict=False):
         type_ = ColumnType.of(column.type)
-        if type_.name == "timestamp" and not zone:
-            raise AirsqlError(
-                f"Column {column.name!r} is ambiguous in the script's named zone. Set an offset."
-            )
         read = readers.get(type_.name) or readers.get(type_.family)
         try:
             arrays.append([read(cell.decode()) if read and cell is not None else cell for cell in cells])

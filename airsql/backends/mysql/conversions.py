@@ -23,7 +23,9 @@ def convert(value: str, source: str, target: str) -> Conversion:
         return _to_number(value, old, new, target)
     if new.family in _PATTERNS:
         converted, whole = DIALECT.cast(value, target), "TIME(6)" if new.family == "time" else "DATETIME(6)"
-        return Conversion(converted, _if_readable(value, old, new, f"{converted} = CAST({value} AS {whole})"))
+        is_exact = _if_readable(value, old, new, f"{converted} = CAST({value} AS {whole})")
+        # A cast goes through local time, which may stand for two moments.
+        return Conversion(value if old.name == new.name == "timestamp" else converted, is_exact)
     # Copying from a longer type of this kind, MariaDB cuts a value short even in strict mode.
     most = _MOST_BYTES.get(new.name.removesuffix("text").removesuffix("blob"))
     fits = f"LENGTH({value}) <= {most}" if most else None

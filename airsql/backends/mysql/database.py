@@ -35,7 +35,8 @@ _FOR_WRITES = (
     # At a stricter level, INSERT ... SELECT would lock the rows that it reads.
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
     f"SET sql_mode = CONCAT(@@sql_mode, ',NO_AUTO_VALUE_ON_ZERO'), max_sort_length = {SORTED_BYTES}, "
-    "sort_buffer_size = GREATEST(@@sort_buffer_size, 8388608), sql_safe_updates = 0",
+    "sort_buffer_size = GREATEST(@@sort_buffer_size, 8388608), sql_safe_updates = 0, "
+    "default_tmp_storage_engine = InnoDB",
 )
 _LONGEST_PAUSE = 10.0
 

@@ -10,9 +10,10 @@ from decimal import Decimal
 from typing import Any, ClassVar, NamedTuple
 
 from airsql.errors import AirsqlError
+from airsql.sqltext import mysql_family
 from airsql.sqltext.classifier import STANDARD, openings
 from airsql.sqltext.dialect import Dialect, as_text, is_finite
-from airsql.sqltext.lexer import Enclosure, Kind, Lexer, comment, doubling, ends_with
+from airsql.sqltext.lexer import Kind
 
 ALL_ROWS = "LIMIT 18446744073709551615"
 """Makes the server compute a subquery by itself, and keep its order."""
@@ -47,21 +48,6 @@ class ColumnType(NamedTuple):
         return cls(found[1], _FAMILY_OF.get(found[1], "other"), int(found[2] or 0), int(found[3] or 0))
 
 
-def _escaped(text: str) -> str:
-    return text.replace("\\", "\\\\").replace("'", "''")
-
-
-def _in_double_quotes(text: str) -> str:
-    """These hold a name under ANSI_QUOTES and text otherwise, and only text has backslash escapes."""
-    if "\\" in text:
-        raise AirsqlError("A value with a backslash cannot stand in double quotes. Use single quotes.")
-    return text.replace('"', '""')
-
-
-def _in_executable_comment(text: str) -> str:
-    raise AirsqlError("The server runs a /*! comment as SQL, so no value can stand in one.")
-
-
 class MySQLDialect(Dialect):
     """Sessions turn NO_BACKSLASH_ESCAPES off, so that literals mean the same on any server."""
 
@@ -84,16 +70,7 @@ class MySQLDialect(Dialect):
         SET="USE",
         UNKNOWN="SET PASSWORD, SET STATEMENT, SET GLOBAL, SET DEFAULT, SET AUTOCOMMIT",
     )
-    lexer = Lexer(
-        [
-            comment(r"#|--(?=[\x01-\x20]|\Z)", ends_with(r"[^\n]*+")),
-            Enclosure(Kind.IDENTIFIER, r"/\*M?!", ends_with(r".*?\*/"), _in_executable_comment),
-            comment(r"/\*", ends_with(r".*?\*/")),
-            Enclosure(Kind.STRING, "'", ends_with(r"(?:[^'\\]++|\\.|'')*+'"), _escaped),
-            Enclosure(Kind.STRING, '"', ends_with(r'(?:[^"\\]++|\\.|"")*+"'), _in_double_quotes),
-            doubling(Kind.IDENTIFIER, "`"),
-        ]
-    )
+    lexer = mysql_family.LEXER
 
     def identifier(self, name: str) -> str:
         if not name:
@@ -101,12 +78,12 @@ class MySQLDialect(Dialect):
         return "`" + as_text(name).replace("`", "``") + "`"
 
     def string(self, text: str) -> str:
-        return f"'{_escaped(as_text(text))}'"
+        return f"'{mysql_family.STRING.escape(as_text(text))}'"
 
     def bare_name(self, text: str) -> str | None:
         """Text that seems to be one literal in double quotes ends at its first ``\\"`` under ANSI_QUOTES."""
         if text.startswith('"'):
-            _in_double_quotes(text)
+            mysql_family.in_double_quotes(text)
         return super().bare_name(text)
 
     def number(self, value: float | Decimal) -> str:
@@ -134,6 +111,13 @@ class MySQLDialect(Dialect):
         """Give a query a LIMIT clause, unless it ends in one."""
         has_limit = re.search(r"\b(LIMIT|FETCH) [^()]*$", " ".join(self.words(sql)[-8:]))
         return f"{sql}\n{'' if has_limit else limit}"
+
+    def masked(self, sql: str) -> str:
+        """Return text of the same length in which a pattern finds only code. Quoted text becomes a word."""
+        return "".join(
+            span.text if span.kind is Kind.CODE else "x "[span.kind is Kind.COMMENT] * len(span.text)
+            for span in self.lexer.spans(sql)
+        )
 
     def empty_list(self) -> str:
         return "(SELECT NULL FROM DUAL WHERE FALSE)"

@@ -19,6 +19,12 @@ class MySQLInspector(SessionInspector):
     def text_hash(self, value: str) -> str | None:
         return f"CAST(CONV(LEFT(MD5(CONVERT({value} USING utf8mb4)), 7), 16, 10) AS SIGNED)"
 
+    def null(self, type_: str) -> str:
+        """A cast would change a UNION's type. Only a TIMESTAMP may stand alone, and no cast gives one."""
+        if ColumnType.of(type_).name != "timestamp":
+            return "NULL"
+        return f"(SELECT t FROM JSON_TABLE('[]', '$[*]' COLUMNS (t {type_} PATH '$')) AS airsql_none)"
+
     def key_kind(self, type_: str) -> Literal["integer", "text"] | None:
         return "text" if ColumnType.of(type_).name == "longtext" else super().key_kind(type_)
 

@@ -61,9 +61,10 @@ async def load(
     collation = "utf8mb4_nopad_bin" if session.is_mariadb else "utf8mb4_0900_bin"
     await session.run(f"CREATE TEMPORARY TABLE {table} ({columns}) COLLATE {collation}")
     limits = [Limits(arrow_type(type_), type_, nan=False) for type_ in types.values()]
-    async for batch in convert_batches(batches, limits, what):
-        for values in await anyio.to_thread.run_sync(_value_lists, batch, session.offset):
-            await session.run(f"INSERT INTO {table} VALUES {values}")
+    async with session.at_fixed_offset():
+        async for batch in convert_batches(batches, limits, what):
+            for values in await anyio.to_thread.run_sync(_value_lists, batch, session.offset):
+                await session.query(f"INSERT INTO {table} VALUES {values}")
 
 
 def _value_lists(batch: pa.RecordBatch, offset: dt.timedelta) -> list[str]:

@@ -16,6 +16,8 @@ from asyncmy.constants import CLIENT
 from airsql.errors import AirsqlError, TransientError
 from airsql.runtime.connections import Connection
 
+WRITE_IN_READ_ONLY = 1792
+
 # No free connection, a shutdown, a lock's timeout, a deadlock, a killed session, and a lost connection.
 _TRANSIENT = {1040, 1203, 1226, 1053, 1205, 1213, 1927, 4031, 0, 2003, 2006, 2013}
 _TLS_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")

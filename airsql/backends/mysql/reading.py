@@ -8,9 +8,10 @@ from collections.abc import AsyncIterator
 import anyio.to_thread
 import pyarrow as pa
 import pyarrow.compute as pc
+from asyncmy.converters import convert_timedelta
 
 from airsql.arrow.arrays import decimal_type
-from airsql.backends.mysql.columns import duration, exactly, no_real_date
+from airsql.backends.mysql.columns import exactly, no_real_date
 from airsql.backends.mysql.dialect import ColumnType
 from airsql.backends.mysql.session import Session
 from airsql.errors import AirsqlError
@@ -47,6 +48,7 @@ def arrow_type(type_: str) -> pa.DataType:
 
 async def stream(session: Session, sql: str) -> Batches:
     columns = await session.describe(sql)
+    sql = await session.unambiguous(sql)
     schema = pa.schema((column.name, arrow_type(column.type)) for column in columns)
 
     def convert(chunks: list[pa.Array]) -> pa.RecordBatch:
@@ -57,7 +59,7 @@ async def stream(session: Session, sql: str) -> Batches:
     async def batches() -> AsyncIterator[pa.RecordBatch]:
         chunks, size = [], 0
         with session.exchange():
-            async for rows in session.chunks(await session.send(exactly(sql, columns) or sql)):
+            async for rows in session.chunks(await session.send(exactly(sql, columns, session.zone) or sql)):
                 chunks.append(pa.array(rows, _CELLS))
                 if (size := size + chunks[-1].nbytes) >= _BATCH_BYTES:
                     # The driver would otherwise buffer all that the server sends meanwhile.
@@ -65,7 +67,8 @@ async def stream(session: Session, sql: str) -> Batches:
                     yield await anyio.to_thread.run_sync(convert, chunks)
                     session.driver._transport.resume_reading()
                     chunks, size = [], 0
-        await session.require_whole_result()
+        if session.driver._result.warning_count:
+            await session.refuse_warnings()
         if chunks:
             yield await anyio.to_thread.run_sync(convert, chunks)
 
@@ -78,7 +81,7 @@ def _array(cells: pa.Array, field: pa.Field, offset: dt.timedelta) -> pa.Array:
         return cells if type_ == pa.binary() else pa.nulls(len(cells))
     text = cells.cast(pa.string())
     if pa.types.is_duration(type_):
-        return pa.array([cell and duration(cell) for cell in text.to_pylist()], type_)
+        return pa.array([cell and convert_timedelta(cell) for cell in text.to_pylist()], type_)
     try:
         if pa.types.is_temporal(type_) and pc.starts_with(text, "0000").true_count:
             raise no_real_date(field.name)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from airsql.backends.mysql.engines import Risk
 from airsql.backends.mysql.login import code_of
 from airsql.backends.mysql.session import Session
 from airsql.backends.transactional.database import TransactionalDatabase
 from airsql.backends.transactional.receipts import Receipts
 from airsql.errors import AirsqlError, TransientError
+from airsql.model.statements import Outcome
 
 _NO_SUCH_TABLE = 1146
 _YEAR = 31_536_000
@@ -60,3 +63,34 @@ class MySQLReceipts(Receipts):
             if code_of(error) != _NO_SUCH_TABLE:
                 raise
             await self.create()
+
+    async def commit(
+        self, part: int, work: Callable[[], Awaitable[Outcome]], risk: Risk | None, *, is_watched: bool = True
+    ) -> Outcome:
+        """Commit work with its receipt, and never repeat it if a rollback may have left some of its changes.
+
+        With a risk, a note says so beforehand, and only a rollback that is seen to be whole withdraws it.
+
+        :param is_watched: The server's report of a rollback that was not whole counts even without a risk.
+        """
+        session, note = self.session, -1 - part
+        for reason in (each.content for each in (await self.find([note])).values() if each.content):
+            raise AirsqlError(
+                f"An earlier run of this work did not end, and may have made changes that cannot be rolled "
+                f"back: {reason}. So it is not run again. Check what it wrote, then clear the DAG run."
+            )
+        if risk:
+            await self.record(note, risk.reason)
+        await session.run("START TRANSACTION")
+        try:
+            outcome = await work()
+        except AirsqlError:
+            with suppress(AirsqlError):
+                if risk and await session.roll_back():
+                    await self.record(note, None)
+                elif not risk and is_watched and not session.is_busy and not await session.roll_back():
+                    await self.record(note, "it wrote to a table without transactions")
+            raise
+        await self.record(part, outcome)
+        await session.run("COMMIT")
+        return outcome

@@ -2,18 +2,20 @@
 
 A script is cut into units. Statements that can share a transaction form one, which commits with its receipt.
 Any other statement is a unit by itself, and is recorded before it is sent and again when it has ended. A
-receipt is kept under its unit's last position, since a retry may find other tables and so cut other units.
+receipt is kept under its unit's last position.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 from airsql.backends.mysql.dialect import DIALECT
-from airsql.backends.mysql.login import code_of
+from airsql.backends.mysql.engines import risk_of
+from airsql.backends.mysql.login import WRITE_IN_READ_ONLY, code_of
 from airsql.backends.mysql.receipts import MySQLReceipts
 from airsql.backends.mysql.session import Session
 from airsql.backends.transactional.database import TransactionalDatabase
@@ -22,14 +24,8 @@ from airsql.errors import AirsqlError, ResultTooLargeError, TransientError
 from airsql.model.statements import Outcome, Script
 from airsql.sqltext.classifier import Category, classify
 
-_WRITE_IN_READ_ONLY = 1792
 _TRANSACTIONAL = (Category.QUERY, Category.DML, Category.SET)
 _SESSION_STATE = re.compile(r"\b(TEMPORARY|PREPARE|LAST_INSERT_ID|LOCK TABLES?)\b|(?<!@ )@ (?!@)")
-_WITHOUT_TRANSACTIONS = """
-SELECT table_name FROM information_schema.tables JOIN information_schema.engines USING (engine)
-WHERE transactions <> 'YES' AND table_name IN {names}
-AND (table_schema = DATABASE() OR table_schema IN {names})
-"""
 
 
 @dataclass
@@ -48,7 +44,7 @@ class ScriptRun:
             try:
                 return await self._run(self.positions)
             except AirsqlError as error:
-                if code_of(error) != _WRITE_IN_READ_ONLY:
+                if code_of(error) != WRITE_IN_READ_ONLY:
                     raise
         if self.script.read_only:
             conn_id = self.session.connection.conn_id
@@ -66,12 +62,9 @@ class ScriptRun:
         outcomes = [receipts.standing_in(found[last]) for last in done]
         if left := [n for n in self.positions if not done or n > done[-1]]:
             await self._restore_session([n for n in self.positions if n < left[0]])
-        async for unit, is_atomic in self._units(left):
-            if is_atomic:
-                await self.session.run("START TRANSACTION")
-                outcomes.append(await self._run(unit))
-                await receipts.record(unit[-1], outcomes[-1])
-                await self.session.run("COMMIT")
+        for unit in self._units(left):
+            if self._category(unit[0]) in _TRANSACTIONAL:
+                outcomes.append(await self._run_together(unit, receipts))
             else:
                 outcomes.append(await self._run_alone(unit[0], receipts, found.get(unit[0])))
         return Outcome([result for outcome in outcomes for result in outcome.results], outcomes[-1].facts)
@@ -79,30 +72,22 @@ class ScriptRun:
     def _category(self, position: int) -> Category:
         return classify(DIALECT, self.script.statements[position]).category
 
-    async def _units(self, positions: list[int]) -> AsyncIterator[tuple[list[int], bool]]:
-        """Yield each unit's positions and whether it can be rolled back, once the DDL before it has run."""
-        has_own_begin = len(self.positions) < len(self.script.statements)
-        for may_be_atomic, group in groupby(positions, lambda n: self._category(n) in _TRANSACTIONAL):
+    def _units(self, positions: list[int]) -> Iterator[list[int]]:
+        is_cut = self.script.autocommit and len(self.positions) == len(self.script.statements)
+        for is_atomic, group in groupby(positions, lambda n: self._category(n) in _TRANSACTIONAL):
             stretch = list(group)
-            alone = await self._without_transactions(stretch) if may_be_atomic else set(stretch)
-            for is_alone, part in groupby(stretch, alone.__contains__):
-                is_cut = is_alone or (self.script.autocommit and not has_own_begin)
-                for unit in [[n] for n in part] if is_cut else [list(part)]:
-                    yield unit, not is_alone
+            yield from [stretch] if is_atomic and not is_cut else ([n] for n in stretch)
 
-    async def _without_transactions(self, positions: list[int]) -> set[int]:
-        """Find the DML that names a table without transactions. A USE among it may name the database."""
-        names = {n: self._names(n) for n in positions if self._category(n) is not Category.QUERY}
-        if not (mentioned := set().union(*names.values())):
-            return set()
-        listed = _WITHOUT_TRANSACTIONS.format(names=DIALECT.literal(mentioned))
-        plain = {name for (name,) in await self.session.rows(listed)}
-        return {n for n in names if names[n] & plain and self._category(n) is Category.DML}
-
-    def _names(self, position: int) -> set[str]:
-        sql = self.script.statements[position]
-        words = (sql[start:end] for _, start, end in DIALECT.tokens(sql))
-        return {word.strip('`"') for word in words if re.match(r'[`"]|\d*[^\W\d]', word) and len(word) < 67}
+    async def _run_together(self, unit: list[int], receipts: MySQLReceipts) -> Outcome:
+        statements = self.script.statements
+        risk = await risk_of(self.session, "\n;".join(statements[n] for n in unit))
+        returns_rows = any(n in self.script.fetch and self._category(n) is Category.QUERY for n in unit)
+        if risk and risk.is_known and returns_rows:
+            # Rows that are too many for the triggerer could not be read again.
+            self.database.attempt.leave_the_triggerer()
+        # A rollback also reports changes to a temporary table, which no retry would see.
+        is_watched = not any("TEMPORARY" in classify(DIALECT, sql).head for sql in statements)
+        return await receipts.commit(unit[-1], partial(self._run, unit), risk, is_watched=is_watched)
 
     async def _restore_session(self, committed: list[int]) -> None:
         """Repeat the settings among the statements that an earlier try committed."""

@@ -6,7 +6,7 @@ import datetime as dt
 import re
 import uuid
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from asyncmy.constants import COMMAND, SERVER_STATUS
@@ -14,6 +14,7 @@ from asyncmy.errors import MySQLError
 from asyncmy.protocol import FieldDescriptorPacket
 
 from airsql import lazy
+from airsql.backends.mysql import zones
 from airsql.backends.mysql.columns import column_of, decoded, exactly
 from airsql.backends.mysql.dialect import DIALECT
 from airsql.backends.mysql.login import log_in, translating
@@ -44,19 +45,18 @@ _MODES_ON = "STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION"
 _SETUP = f"""
 SET NAMES utf8mb4, autocommit = 1, completion_type = 0, sql_quote_show_create = 1, wait_timeout = 28800,
 sql_select_limit = 18446744073709551615, net_write_timeout = {_YEAR}, innodb_lock_wait_timeout = {_YEAR},
-sql_mode = CONCAT(REGEXP_REPLACE(@@sql_mode, '{_MODES_OFF}', '{_MODES_ON}'), ',{_MODES_ON}'),
-time_zone = REPLACE(CONCAT('+', TIME_FORMAT(TIMEDIFF(NOW(), UTC_TIMESTAMP()), '%H:%i')), '+-', '-')
+sql_mode = CONCAT(REGEXP_REPLACE(@@sql_mode, '{_MODES_OFF}', '{_MODES_ON}'), ',{_MODES_ON}')
 """
 _CHANGES_SESSION = re.compile(r"\b(time_zone|character_set_\w+|SET\s+(NAMES|CHARSET|CHARACTER))\b", re.I)
 # Warnings that a query passed group_concat_max_len, max_allowed_packet or max_recursive_iterations.
 _CUT_SHORT = (1260, 1301, 1931)
+_MISREAD, _NOT_ROLLED_BACK = 1292, 1196
 
 
 class Session(SqlSession):
     """A session in which the server refuses a value that it would have to cut short.
 
-    Its zone is the server's present offset from UTC. So ``NOW()`` is what other clients get, and no
-    TIMESTAMP is ambiguous, as it would be in the hour that daylight saving repeats.
+    It keeps the server's time zone, so SQL means what it does for other clients.
 
     :param tag: Begins each statement as a comment, by which its task is found in the process list.
     :param setup: Statements to run after the login.
@@ -75,6 +75,7 @@ class Session(SqlSession):
         self.connection, self.database = connection, database
         self.driver: Any = None
         self.zone: dt.tzinfo | None = None
+        """The session's zone, if its offset never changes."""
         self.is_busy = False
         """The server has not finished answering a statement."""
         self._comment = f"/* airsql {tag} */ " if tag else ""
@@ -85,9 +86,25 @@ class Session(SqlSession):
         return "MariaDB" in self.driver.server_version
 
     @property
+    def reopens_temporary_tables(self) -> bool:
+        """Whether one statement may name a temporary table twice."""
+        return self.is_mariadb
+
+    @property
     def offset(self) -> dt.timedelta:
-        """How far the session's clock is ahead of UTC, unless a script has named another zone."""
+        """How far the times that the session reads exactly are ahead of UTC."""
         return (self.zone and self.zone.utcoffset(None)) or dt.timedelta()
+
+    @asynccontextmanager
+    async def at_fixed_offset(self) -> AsyncIterator[None]:
+        """Stop the zone's offset from changing during the block, so that no local time is ambiguous."""
+        await self.open()
+        if self.zone:
+            yield
+            return
+        await self.rows(f"SET @airsql_zone = @@time_zone, time_zone = {zones.PRESENT_OFFSET}")
+        yield
+        await self.rows("SET time_zone = @airsql_zone")
 
     async def open(self) -> None:
         if self.driver is not None:
@@ -150,25 +167,39 @@ class Session(SqlSession):
         return (await self.query(sql, _MOST_OWN_BYTES)).rows
 
     async def run(self, sql: str, limit: int = 0, most: int | None = None) -> Result:
+        await self.open()
+        sql = await self.unambiguous(sql)
         statement = classify(DIALECT, sql) if limit else None
-        if statement and statement.category is Category.QUERY:
-            columns = await self.describe(sql) if statement.head[0] in SELECTS else []
-            result = await self.query(exactly(sql, columns) or sql, limit, most)
-            await self.require_whole_result()
-            return result
-        result = await self.query(sql, limit, most)
-        for column in (column for column in result.columns if exactly(sql, [column])):
-            raise AirsqlError(f"The server may misprint {column.name!r}. Cast it to DOUBLE or UNSIGNED.")
+        is_query = statement is not None and statement.category is Category.QUERY
+        columns = await self.describe(sql) if statement and is_query and statement.head[0] in SELECTS else []
+        exact = exactly(sql, columns, self.zone)
+        result = await self.query(exact or sql, limit, most, columns if exact else ())
+        for column in (each for each in result.columns if not is_query and exactly(sql, [each], self.zone)):
+            raise AirsqlError(
+                f"The server may misprint {column.name!r}. Cast it to DOUBLE, UNSIGNED or DATETIME."
+            )
+        # Reading the warnings would change the ROW_COUNT() that a script's next statement sees.
+        if self.driver._result.warning_count and (is_query or zones.ZONED_TEXT.search(sql)):
+            await self.refuse_warnings()
         return result
 
-    async def query(self, sql: str, limit: int = 0, most: int | None = None) -> Result:
-        """Run a statement as it is written."""
+    async def unambiguous(self, sql: str) -> str:
+        """Return SQL in which each of a template's moments means only itself."""
+        return sql if self.zone else await zones.unambiguous(sql, self.rows)
+
+    async def query(
+        self, sql: str, limit: int = 0, most: int | None = None, described: Sequence[Column] = ()
+    ) -> Result:
+        """Run a statement as it is written.
+
+        :param described: The columns to read its text as, in place of its own.
+        """
         await self.open()
         with self.exchange():
             if self.driver._result:  # The last statement's rows may have been too many to read.
                 await self.driver._result._finish_unbuffered_query()
             result = await self.send(sql)
-            columns = [column_of(field) for field in result.fields] if result.field_count else []
+            columns = list(described or map(column_of, result.fields if result.field_count else ()))
             rows: list[Row] = []
             count = size = 0
             async for chunk in self.chunks(result):
@@ -176,7 +207,7 @@ class Session(SqlSession):
                 if limit and (wanted := chunk if most is None else chunk[: most - len(rows)]):
                     if (size := size + sum(len(cell or b"") + 4 for row in wanted for cell in row)) > limit:
                         raise ResultTooLargeError(f"The result is larger than {limit:,} bytes.")
-                    rows += decoded(columns, wanted, self.zone)
+                    rows += decoded(columns, wanted, self.zone or dt.UTC)
             # A procedure sends several results, and may fail after the first.
             while self.driver._result.has_next:
                 await self.driver.next_result(unbuffered=True)
@@ -188,16 +219,33 @@ class Session(SqlSession):
     async def follow_settings(self) -> None:
         """Learn the session's zone, and undo a change of its character set: text travels as UTF-8."""
         same = " AND ".join(f"@@character_set_{n} = 'utf8mb4'" for n in ("client", "connection", "results"))
-        ((zone, is_utf8),) = await self.rows(f"SELECT @@time_zone, {same}")
+        ((zone, is_utf8),) = await self.rows(f"SELECT {zones.NAME}, {same}")
         if not is_utf8:
             await self.rows("SET NAMES utf8mb4")
-        self.zone = dt.datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else None
+        self.zone = zones.fixed_zone(zone)
 
-    async def require_whole_result(self) -> None:
-        """Refuse the last query's result if the server cut it short. Strict mode does so only for writes."""
-        for _, code, text in await self.rows("SHOW WARNINGS") if self.driver._result.warning_count else ():
+    async def warnings(self) -> list[Row]:
+        """Return the level, code and text of the last statement's warnings."""
+        return await self.rows("SHOW WARNINGS LIMIT 1024")
+
+    async def refuse_warnings(self) -> None:
+        """Fail if the last statement gave a wrong result. Strict mode sees only to INSERT and UPDATE."""
+        server = f"The server of {self.connection.conn_id!r}"
+        for _, code, text in await self.warnings():
             if code in _CUT_SHORT:
-                raise AirsqlError(f"The server of {self.connection.conn_id!r} cut the result short: {text}")
+                raise AirsqlError(f"{server} cut the result short: {text}")
+            zoned = code == _MISREAD and "time value" in text and zones.ZONED_TEXT.search(text)
+            if zoned and zones.fixed_zone(zoned[1]) != self.zone:
+                raise AirsqlError(
+                    f"{server} ignored the zone of a quoted time. Write a template's time without quotes, "
+                    f"as in created_at >= {{{{ data_interval_start }}}}. {text}"
+                )
+
+    async def roll_back(self) -> bool:
+        """End a transaction that has failed, and tell whether all of its changes were undone."""
+        warnings = await self.warnings()  # The server has itself rolled back after a deadlock.
+        await self.rows("ROLLBACK")
+        return all(code != _NOT_ROLLED_BACK for _, code, _ in warnings + await self.warnings())
 
     async def effect(self, sql: str) -> Effect:
         category = classify(DIALECT, sql).category

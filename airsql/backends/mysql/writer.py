@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 from airsql.backends.mysql import conversions
 from airsql.backends.mysql.catalog import DECLARED, Catalog, definition, index_of, plain_type
 from airsql.backends.mysql.columns import column_of, is_truth_value
-from airsql.backends.mysql.dialect import ALL_ROWS, ColumnType
+from airsql.backends.mysql.dialect import ALL_ROWS, DIALECT, ColumnType
+from airsql.backends.mysql.engines import Risk, risk_of
 from airsql.backends.mysql.publishing import BEGUN, DONE, Publisher
 from airsql.backends.mysql.receipts import MySQLReceipts
 from airsql.backends.mysql.session import Session, staging_name
@@ -18,6 +20,7 @@ from airsql.backends.transactional.writer import SessionWriter
 from airsql.errors import AirsqlError
 from airsql.model.source import refuse_repeats
 from airsql.model.statements import Column, Outcome
+from airsql.model.write import History
 from airsql.write.merging import Merge, spelt_key
 from airsql.write.plan import Field, Plan, match
 from airsql.write.writer import Conversion, Facts
@@ -26,6 +29,7 @@ SORTED_BYTES = 16_384
 """How much of a value the server compares when it sorts."""
 
 _COUNTER = re.compile(r"\n\) ENGINE=\w+ (AUTO_INCREMENT=\d+)")
+_STAGED = re.compile(r"\bairsql_staged_\w{32}\b")
 _ALIASES = {"int64": "bigint", "float64": "double", "string": "longtext", "bytes": "longblob"}
 
 
@@ -33,6 +37,7 @@ class MySQLWriter(SessionWriter):
     session: Session
 
     _publisher: Publisher
+    _risk: Risk | None
     _collations: dict[str, str]
     """The collation of each of the source's columns."""
 
@@ -47,12 +52,18 @@ class MySQLWriter(SessionWriter):
         await self._publisher.recover()
         for receipt in (await receipts.find([DONE])).values():
             return receipts.standing_in(receipt)
-        if self.write.mode in ("snapshot", "replicate") and not self.session.is_mariadb:
-            raise AirsqlError(
-                f"A {self.write.mode} cannot write to MySQL, which reads a temporary table only once in a "
-                "statement. MariaDB can be its target."
-            )
         return await self.run(sql)
+
+    async def execute(self, sql: str) -> int | None:
+        """MySQL opens a temporary table only once in a statement, so each further mention gets a copy."""
+        seen = set()
+        for found in () if self.session.reopens_temporary_tables else _STAGED.finditer(DIALECT.masked(sql)):
+            if (table := found[0]) in seen:
+                await self.session.run(f"CREATE TEMPORARY TABLE {(copy := staging_name())} LIKE {table}")
+                await self.session.run(f"INSERT INTO {copy} SELECT * FROM {table}")
+                sql = sql[: found.start()] + copy + sql[found.end() :]  # The names are equally long.
+            seen.add(table)
+        return await super().execute(sql)
 
     async def find(self) -> list[Field] | None:
         return await self.catalog.fields() or None
@@ -77,6 +88,12 @@ class MySQLWriter(SessionWriter):
         if self.mode.view_kind:
             return await super().run(sql)
         await self.catalog.require_transactions()
+        self._risk = await risk_of(self.session, f"DELETE FROM {self.catalog.name}; {sql}")
+        if self._risk and self._risk.is_known:
+            raise AirsqlError(
+                f"Nothing was written to {self.write.table}: a trigger or function would make changes that "
+                f"cannot be rolled back, since {self._risk.reason}. Convert that table to InnoDB."
+            )
         source = await self.describe(sql)
         refuse_repeats([column.name for column in source], f"of the columns for {self.write.table}")
         texts = [column.name for column in source if ColumnType.of(column.type).family == "text"]
@@ -101,8 +118,6 @@ class MySQLWriter(SessionWriter):
                 is_short = was.family == "text" and old.name in indexed and not new.size
                 if is_short or was.name in ("enum", "set", "json", "uuid", "inet4", "inet6"):
                     plan.keep_type(old)
-        if self.write.is_model and self.mode.follows_source:
-            plan.take_source_order()
         return plan
 
     async def apply(self, plan: Plan, sql: str) -> Outcome:
@@ -137,11 +152,19 @@ class MySQLWriter(SessionWriter):
             return await self._commit(plan, rows, DONE)
 
     async def _commit(self, plan: Plan, rows: str, part: int) -> Facts:
-        await self.execute("START TRANSACTION")
-        facts = await super().publish(plan, rows)
-        await self._publisher.receipts.record(part, Outcome(facts=facts))
-        await self.execute("COMMIT")
-        return facts
+        async def work() -> Outcome:
+            return Outcome(facts=await super(MySQLWriter, self).publish(plan, rows))
+
+        return (await self._publisher.receipts.commit(part, work, self._risk)).facts
+
+    async def change(self, plan: Plan, rows: str) -> Facts:
+        """A snapshot's periods pass through local time, which must not repeat unless a column holds it."""
+        history = self.write.history or History()
+        times = (self.write.latest_by or "", history.valid_from, history.valid_to)
+        is_local = any(match(c.name, times) and not c.type.startswith("timestamp") for c in plan.columns)
+        keeps_moments = self.write.mode == "snapshot" and not is_local
+        async with self.session.at_fixed_offset() if keeps_moments else nullcontext():
+            return await super().change(plan, rows)
 
     async def _publish_new_table(self, plan: Plan, rows: str) -> Facts:
         real, new, mark = self.catalog, self.catalog.beside("new"), await self._publisher.mark()

@@ -62,7 +62,7 @@ class PolledQuery:
 
     :param source: Where it runs. Only queries with equal sources share a batch.
     :param reply: The server's last reply, of which ``row`` is the decoded form.
-    :param probe: A cheaper query that tells whether the reply is still the same, if the backend has one.
+    :param probe: A cheaper way to tell whether the reply is still the same, if the backend has one.
     :param slow_polls: How many polls in a row were not quick.
     :param retries: How many polls in a row met a lock or a transient error.
     :param batch_limit: The largest size of a batch that starts with this query.
@@ -77,7 +77,7 @@ class PolledQuery:
     waiters: dict[Waiter, None] = field(default_factory=dict)
     reply: str | None = None
     row: Row | None = None
-    probe: str | None = None
+    probe: Any = None
     is_quick: bool = False
     slow_polls: int = 0
     retries: int = 0
@@ -143,13 +143,13 @@ class ReadyQueues:
         self.running: Counter[Workload] = Counter()
         self.notified = Queue()
         self._sessions = sessions
-        self._batches = {Workload.QUICK: Queue(), Workload.UNTIMED: Queue()}
+        self._quick, self._untimed = Queue(), Queue()
+        self._batches = {Workload.QUICK: self._quick, Workload.UNTIMED: self._untimed}
         self._levels: defaultdict[int, Queue] = defaultdict(Queue)
 
     def add(self, query: PolledQuery, *, first: bool = False) -> None:
-        workload = Workload.QUICK if query.is_quick else Workload.UNTIMED
-        queue = self._batches[workload] if query.level is None else self._levels[query.level]
-        queue.add(query, first=first)
+        batches = self._quick if query.is_quick else self._untimed
+        (batches if query.level is None else self._levels[query.level]).add(query, first=first)
 
     def others_wait(self, workload: Workload) -> bool:
         """Tell whether a query that runs alone, as that workload, keeps another from running."""
@@ -166,7 +166,7 @@ class ReadyQueues:
             return None
         if self.notified:
             return Workload.NOTIFIED, self.notified.take()
-        has_untimed = bool(running[Workload.UNTIMED] or self._batches[Workload.UNTIMED])
+        has_untimed = bool(running[Workload.UNTIMED] or self._untimed)
         if running[Workload.SHORT] + running[Workload.LONG] + has_untimed < self._sessions - 1:
             for level, queue in self._levels.items():
                 workload = Workload.SHORT if level <= _LAST_SHORT_LEVEL else Workload.LONG

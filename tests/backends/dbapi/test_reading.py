@@ -5,11 +5,13 @@ import sqlite3
 import uuid
 from contextlib import asynccontextmanager
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
 
 from airsql.arrow.ipc import gather
+from airsql.backends.dbapi import reading
 from airsql.backends.registry import open_database
 from airsql.errors import AirsqlError
 from airsql.model.statements import Query
@@ -79,6 +81,23 @@ async def test_a_column_that_no_one_type_holds_is_refused(lite, at, usual, odd):
 async def test_a_bad_query_is_explained(lite, sql, cause):
     with pytest.raises(AirsqlError, match=cause):
         await table_of(lite, sql)
+
+
+async def test_a_time_whose_zone_the_driver_drops_is_refused(erp):
+    rows = "SELECT timestamp '2024-01-01' AS plain, ?::int AS n, timestamptz '2024-01-01 00:00Z' {} AS moment"
+    with pytest.raises(AirsqlError, match="drops the zone of column 'moment'"):
+        await table_of(erp, rows.format(""), [1])
+    table = await table_of(erp, rows.format("AT TIME ZONE 'UTC'"), [1])
+    assert table["moment"].to_pylist() == [dt.datetime(2024, 1, 1)]
+
+
+@pytest.mark.parametrize(("code", "scale"), [(dt.datetime, 7), ("timestamp(9) with time zone", None)])
+def test_a_time_whose_digits_the_driver_drops_is_refused(code, scale):
+    """No database that the tests can run has such a type, so these are SQL Server's and Trino's words."""
+    description = [("fine", code, None, None, None, scale, True)]
+    cursor = SimpleNamespace(description=description, fetchmany=lambda _: [(dt.datetime(2024, 1, 1),)])
+    with pytest.raises(AirsqlError, match="digits of column 'fine'"):
+        reading.read(cursor, is_empty=False)
 
 
 async def test_a_driver_that_cannot_roll_back_still_reads(lite, monkeypatch):

@@ -1,5 +1,7 @@
 """Calling the backend as jobs do."""
 
+import asyncio
+
 import anyio
 
 from airsql.backends.mysql import DIALECT
@@ -27,6 +29,14 @@ async def read(conn_id, sql):
 
 async def wait_for(conn_id, sql, until=lambda row: row and row[0]):
     return await (await database(conn_id)).poll(Query(sql), Schedule(0.05), until)
+
+
+async def first_poll(conn_id, sql):
+    """Poll a query between two others of a batch, which must get their own rows whatever becomes of it."""
+    polls = [asyncio.create_task(wait_for(conn_id, each, bool)) for each in ("SELECT 1", sql, "SELECT 2")]
+    await asyncio.wait(polls)
+    assert [await polls[0], await polls[2]] == [(1,), (2,)]
+    return [await polls[1]]
 
 
 async def sessions_running(maria, text, *, count=1):

@@ -7,6 +7,7 @@ from contextlib import closing
 import anyio
 import pytest
 
+from airsql.backends.mysql.session import Session
 from airsql.errors import AirsqlError
 from airsql.model.waits import tag_of
 from airsql.runtime.attempt import Checkpoint
@@ -55,28 +56,6 @@ async def test_a_script_with_ddl_resumes_after_what_it_committed(maria):
     assert await execute(maria.conn_id, script, Checkpoint(key)) == [(1,)]
 
 
-@pytest.mark.parametrize(
-    ("engine", "first"),
-    [
-        ("InnoDB", "ALTER TABLE scratch ENGINE=MEMORY"),
-        ("MyISAM", "ALTER TABLE scratch ENGINE=InnoDB"),
-        ("MyISAM", "USE {schema}"),
-    ],
-)
-async def test_a_retry_neither_repeats_nor_skips_a_statement(maria, add_connection, engine, first):
-    maria.rows(f"CREATE TABLE t (n int); CREATE TABLE scratch (n int) ENGINE={engine}")
-    maria.rows(f"CREATE DATABASE {maria.schema}_home")
-    conn_id = add_connection(maria.connection | {"schema": maria.schema + "_home" * ("USE" in first)})
-    rest = "INSERT INTO scratch VALUES (1); INSERT INTO t VALUES (2); INSERT INTO t SELECT * FROM later"
-    script, key = f"{first.format(schema=maria.schema)}; {rest}", Checkpoint().key
-    with pytest.raises(AirsqlError, match="later"):
-        await execute(conn_id, script, Checkpoint(key))
-    maria.rows("CREATE TABLE later AS SELECT 3 AS n")
-    for _ in range(2):
-        await execute(conn_id, script, Checkpoint(key))
-    assert maria.rows("SELECT * FROM scratch UNION ALL SELECT * FROM t ORDER BY n") == [(1,), (2,), (3,)]
-
-
 async def test_a_scripts_own_transaction_holds_under_autocommit(desk, maria):
     desk.create(rows=OLD)
     with pytest.raises(AirsqlError, match="absent"):
@@ -84,10 +63,8 @@ async def test_a_scripts_own_transaction_holds_under_autocommit(desk, maria):
     assert desk.rows() == OLD
 
 
-@pytest.mark.parametrize("statement", ["CREATE TABLE u AS", "INSERT INTO plain"])
-async def test_an_interrupted_statement_that_cannot_be_rolled_back_fails_the_try(maria, statement):
-    maria.rows("CREATE TABLE plain (n int) ENGINE=MyISAM")
-    task = asyncio.create_task(execute(maria.conn_id, f"{statement} SELECT SLEEP(302) AS n"))
+async def test_an_interrupted_statement_that_cannot_be_rolled_back_fails_the_try(maria):
+    task = asyncio.create_task(execute(maria.conn_id, "CREATE TABLE u AS SELECT SLEEP(302) AS n"))
     (thread,) = await sessions_running(maria, "SLEEP(302)")
     maria.rows(f"KILL {thread}")
     with pytest.raises(AirsqlError, match="may or may not have taken effect"):
@@ -154,6 +131,42 @@ async def test_sensors_that_share_a_probe_see_every_change_and_only_their_own_er
         await broken
     assert not idle.done()
     idle.cancel()
+
+
+@pytest.mark.parametrize(
+    ("shape", "waiting", "is_shared"),
+    [
+        ("SELECT n FROM t WHERE id = {}", (0,), True),
+        (
+            "SELECT COUNT(*) FROM t JOIN (t AS u) USING (id) WHERE t.n = 1 AND `id` = {} AND 'FROM' > ''",
+            (0,),
+            True,
+        ),
+        ("SELECT 1 FROM t WHERE n AND t.id = {} LIMIT 1", None, True),
+        ("SELECT 1 FROM t WHERE n AND y = {}", None, False),  # As a constant, 24 means the year 2024.
+    ],
+)
+async def test_sensors_that_differ_in_a_key_share_a_subquery_and_each_sees_its_own_change(
+    maria, monkeypatch, shape, waiting, is_shared
+):
+    maria.rows("CREATE TABLE t (id int PRIMARY KEY) SELECT seq AS id, 0 AS n FROM seq_20_to_39")
+    maria.rows("ALTER TABLE t ADD y year; UPDATE t SET y = id")
+    send, sent, polls = Session.send, [], {key: [] for key in range(20, 40)}
+    monkeypatch.setattr(Session, "send", lambda session, sql: sent.append(sql) or send(session, sql))
+
+    def wait(key):
+        return wait_for(
+            maria.conn_id, shape.format(key), lambda row: polls[key].append(row) or row != waiting
+        )
+
+    waits = {key: asyncio.create_task(wait(key)) for key in polls}
+    await eventually(lambda: min(map(len, polls.values())) > 6, 60)
+    assert any("JSON_TABLE" in sql for sql in sent) == is_shared
+    maria.rows("UPDATE t SET n = 1 WHERE id IN (24, 39)")
+    assert [await waits.pop(key) for key in (24, 39)] == [(1,), (1,)]
+    assert not any(each.done() for each in waits.values())
+    maria.rows("DROP TABLE t")
+    assert all("exist" in str(each) for each in await asyncio.gather(*waits.values(), return_exceptions=True))
 
 
 async def test_sensors_and_writes_ride_out_a_crash_of_the_server(desk, maria, caplog):

@@ -1,6 +1,9 @@
 """The server has no hash join for long text, so a join without an index compares every pair of rows."""
 
+import re
+
 import pandas as pd
+import pytest
 
 from airsql.backends.mysql.session import Session
 from tests.replication.replicas import Replica
@@ -9,10 +12,14 @@ from tests.write.test_snapshot import snapshot
 ROWS = 1000
 
 
-async def test_no_statement_compares_every_pair_of_rows(desk, maria, add_connection, monkeypatch):
+@pytest.mark.parametrize("reopens", [True, False], ids=["as on MariaDB", "as on MySQL"])
+async def test_no_statement_compares_every_pair_of_rows(desk, maria, add_connection, monkeypatch, reopens):
+    monkeypatch.setattr(Session, "reopens_temporary_tables", reopens)
     run, slow = Session.run, []
 
     async def counted(session, sql, *arguments):
+        staged = re.findall(r"airsql_staged_\w+", sql)
+        assert reopens or len(staged) == len(set(staged))
         if not sql.startswith(("CREATE TEMPORARY", "UPDATE", "DELETE")):
             return await run(session, sql, *arguments)
         query = sql.partition(" AS ")[2] if sql.startswith("CREATE") else sql
@@ -37,4 +44,6 @@ async def test_no_statement_compares_every_pair_of_rows(desk, maria, add_connect
     await replica.run()
     maria.rows("DELETE FROM src WHERE v % 7 = 0")
     await replica.run()
+    assert replica.rows() == replica.source_rows()
+    assert desk.rows("COUNT(*), COUNT(valid_to)", desk.table("history")) == [(2 * ROWS - 1, ROWS - 1)]
     assert not slow

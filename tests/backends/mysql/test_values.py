@@ -9,7 +9,8 @@ import pytest
 
 from airsql.errors import AirsqlError
 from airsql.runtime.connections import Endpoint
-from tests.backends.mysql.running import execute, read, wait_for
+from tests.backends.mysql.running import execute, first_poll, read, wait_for
+from tests.replication.replicas import Replica
 from tests.sqltext.rendering import render
 from tests.write.desk import Desk
 
@@ -49,6 +50,17 @@ async def test_edge_values_survive_every_route(desk, maria, add_connection):
             assert await read(maria.conn_id, f"SELECT * FROM {table} ORDER BY c0 DESC") == expected
 
 
+async def test_edge_values_survive_the_later_runs_of_a_replica(maria, add_connection):
+    columns = ", ".join(f"c{n} {type_}" for n, type_ in enumerate(EDGES))
+    maria.rows(f"CREATE TABLE src (id int PRIMARY KEY, {columns}); INSERT INTO src (id) VALUES (1)")
+    replica = Replica(maria, maria, add_connection(maria.connection), cursor="id", lookback=0)
+    await replica.run()
+    maria.rows(f"INSERT INTO src VALUES (2, {', '.join(sql for sql, _ in EDGES.values())})")
+    await replica.run()
+    expected = (2, *(value for _, value in EDGES.values()))
+    assert await read(maria.conn_id, "SELECT * FROM copy WHERE id = 2") == [expected]
+
+
 async def test_a_statement_and_a_sensor_get_floats_and_bits_exactly(maria):
     maria.rows("CREATE TABLE t (f float, b bit(8)); INSERT INTO t VALUES (0.1, 0), (16777216, 1)")
     assert await execute(maria.conn_id, "SELECT * FROM t ORDER BY f DESC") == [(16777216, 1), (0.1, 0)]
@@ -67,8 +79,7 @@ async def test_the_clock_is_the_servers_and_a_moment_stays_the_same(desk, maria)
     script = render(template, desk.dialect, moment=moment, text="2023-12-31T19:00:00.000001-05:00")
     assert await execute(maria.conn_id, script) == [(moment,)]
     assert await execute(maria.conn_id, "SET time_zone = '-03:00'; SELECT MAX(at) FROM t") == [(moment,)]
-    with pytest.raises(AirsqlError, match="ambiguous"):
-        await execute(maria.conn_id, "SET time_zone = 'SYSTEM'; SELECT MAX(at) FROM t")
+    assert await execute(maria.conn_id, "SET time_zone = 'SYSTEM'; SELECT MAX(at) FROM t") == [(moment,)]
     maria.rows("CREATE PROCEDURE west() SET time_zone = '-03:00'")
     assert await execute(maria.conn_id, "CALL west(); SELECT MAX(at) FROM t") == [(moment,)]
     with pytest.raises(AirsqlError, match="ambiguous"):
@@ -124,7 +135,7 @@ async def test_nothing_is_cut_short_or_rounded(desk, maria):
         await execute(maria.conn_id, "CREATE TABLE short (v char(1)); INSERT INTO short VALUES ('ab')")
 
 
-@pytest.mark.parametrize("route", [read, execute])
+@pytest.mark.parametrize("route", [read, execute, first_poll])
 async def test_a_result_that_the_server_cuts_short_is_refused(maria, route):
     for sql in (
         "WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 2000) SELECT n FROM r",

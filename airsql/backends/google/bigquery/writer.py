@@ -130,8 +130,6 @@ class BigQueryWriter(Writer):
         for old in existing if existing and self.mode.follows_source else ():
             if replace(old, type=conversions.plain(old.type)) in plan.retyped:
                 plan.keep_type(old)
-        if self.write.is_model and self.mode.follows_source:
-            plan.take_source_order()
         if self.write.dry_run and self._starts_new_schema(plan):
             reshaping.drops_afterwards(self.write.table, await self._jobs.protection(), plan)
         return plan

@@ -154,8 +154,6 @@ class PostgresWriter(Writer):
 
     async def plan(self, source: Sequence[Column], existing: Sequence[Field] | None) -> Plan:
         plan = await super().plan(source, existing)
-        if self.write.is_model and self.mode.follows_source:
-            plan.take_source_order()
         if self.mode.removes_rows or self.mode.updates_rows:
             self._operator_schemas = await catalog.operator_schemas(self.pg, plan.columns)
         return plan

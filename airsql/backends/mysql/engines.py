@@ -1,0 +1,103 @@
+"""Finding whether SQL may write to a table whose engine has no transactions, such as MyISAM or Aria.
+
+Names are followed through the catalog, into the definitions of views, triggers and routines.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from airsql.backends.mysql.dialect import DIALECT
+from airsql.backends.mysql.login import WRITE_IN_READ_ONLY, code_of
+from airsql.backends.mysql.session import Session
+from airsql.errors import AirsqlError
+
+_NAME = re.compile(r'[`"].{1,130}|\d*[^\W\d].{0,63}')
+_AFTER_AN_INSERTS_TABLE = ("(", "SELECT", "VALUES", "VALUE", "SET", "WITH", "TABLE")
+_AFTER_THE_TABLES = {
+    "INSERT": _AFTER_AN_INSERTS_TABLE,
+    "REPLACE": _AFTER_AN_INSERTS_TABLE,
+    "UPDATE": ("SET",),
+    "DELETE": ("WHERE",),
+}
+_TABLES = "information_schema.tables JOIN information_schema.engines USING (engine)"
+# For each kind of object: its schema, name and definition, and the names by which SQL reaches it.
+_LISTS = {
+    "table": (
+        "table_schema",
+        f"table_name, engine FROM {_TABLES} WHERE transactions <> 'YES' AND table_name IN {{written}}",
+    ),
+    "trigger": (
+        "event_object_schema",
+        "trigger_name, action_statement FROM information_schema.triggers "
+        "WHERE event_object_table IN {written}",
+    ),
+    "view": (
+        "table_schema",
+        "table_name, view_definition FROM information_schema.views WHERE table_name IN {names}",
+    ),
+    "routine": (
+        "routine_schema",
+        "routine_name, routine_definition FROM information_schema.routines WHERE routine_name IN {names}",
+    ),
+}
+
+
+class Risk(NamedTuple):
+    """Why a rollback may leave a change: a table that is known, or else a definition that is hidden."""
+
+    reason: str
+    is_known: bool
+
+
+async def risk_of(session: Session, sql: str) -> Risk | None:
+    """Look for a write that a rollback would not undo. The session must be outside any transaction."""
+    (names, written), count, risk = _names_in(sql), 0, None
+    while count < (count := len(names) + len(written)):
+        lists = {"names": DIALECT.literal(names), "written": DIALECT.literal(written or [""])}
+        for kind, (column, listed) in _LISTS.items():
+            is_near = f"({column} = DATABASE() OR {column} IN {lists['names']})"
+            for schema, name, text in await session.rows(
+                f"SELECT {column}, {listed.format_map(lists)} AND {is_near}"
+            ):
+                if kind == "table":
+                    return Risk(f"the table {name} uses the engine {text}", is_known=True)
+                inner, targets = _names_in(text or "")
+                is_written = kind == "view" and name.lower() in map(str.lower, written)
+                names |= {schema, *inner}
+                written |= inner if is_written else targets
+                if not inner and (kind != "view" or is_written or await _writes(session, schema, name)):
+                    risk = Risk(f"the login cannot see what the {kind} {name} writes", is_known=False)
+    return risk
+
+
+def _names_in(sql: str) -> tuple[set[str], set[str]]:
+    """Return the words that may be names, and those of them that stand where a statement's targets do."""
+    names, written, previous, depth = set(), set(), "", 0
+    ends: tuple[str, ...] = ()
+    try:
+        for token, start, end in DIALECT.tokens(sql):
+            if token == ";" or (token in ends and depth <= 0):
+                ends = ()
+            elif not ends and token in _AFTER_THE_TABLES and previous not in ("FOR", "KEY"):
+                ends, depth = _AFTER_THE_TABLES[token], 0
+            elif _NAME.fullmatch(token) and max(token) <= "\uffff":  # The catalog holds no others.
+                names.add(name := sql[start:end].strip('`"').replace("``", "`"))
+                written.update([name] if ends else [])
+            previous, depth = token, depth + (token == "(") - (token == ")")
+    except AirsqlError:  # The definition was written under another sql_mode, so it counts as hidden.
+        return set(), set()
+    return names, written
+
+
+async def _writes(session: Session, schema: str, view: str) -> bool:
+    """Tell whether reading a view calls a function that writes, which the server knows without running it."""
+    await session.run("START TRANSACTION READ ONLY")
+    try:
+        await session.run(f"SELECT 1 FROM {DIALECT.identifier(schema)}.{DIALECT.identifier(view)} LIMIT 0")
+    except AirsqlError as error:
+        return code_of(error) == WRITE_IN_READ_ONLY
+    finally:
+        await session.run("ROLLBACK")
+    return False

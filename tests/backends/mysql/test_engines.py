@@ -1,0 +1,142 @@
+"""A write to a table without transactions is never repeated, however the SQL reaches it."""
+
+import asyncio
+from contextlib import closing
+
+import pytest
+
+from airsql import Table
+from airsql.errors import AirsqlError, CheckFailedError
+from airsql.runtime.attempt import Checkpoint
+from airsql.runtime.connections import Endpoint
+from tests.backends.mysql.running import execute, sessions_running
+from tests.support.databases import unique
+
+TABLES = """
+CREATE TABLE log (n int) ENGINE=Aria; CREATE TABLE t (n int); CREATE TABLE front (n int);
+CREATE VIEW inner_view AS SELECT n FROM log; CREATE VIEW outer_view AS SELECT n FROM inner_view;
+CREATE PROCEDURE note() INSERT INTO outer_view VALUES (1);
+CREATE FUNCTION noted() RETURNS int BEGIN CALL NOTE(); RETURN 1; END;
+CREATE VIEW noting AS SELECT noted() AS n;
+CREATE TRIGGER noter AFTER INSERT ON t FOR EACH ROW INSERT INTO log VALUES (1);
+CREATE TRIGGER passer AFTER INSERT ON front FOR EACH ROW INSERT INTO t VALUES (1)
+"""
+ROUTES = [
+    "INSERT INTO log VALUES (1)",
+    "INSERT INTO outer_view VALUES (1)",
+    "INSERT INTO front VALUES (1)",
+    "SET @n = noted()",
+    "SELECT n FROM noting",
+]
+REFUSED = "cannot be rolled back: .* not run again"
+
+
+@pytest.fixture(autouse=True)
+def tables(maria):
+    maria.rows(TABLES)
+
+
+@pytest.fixture
+def limited(maria, add_connection):
+    """A login that can see no view's, trigger's or routine's definition."""
+    user = unique("user")
+    rights = "SELECT, INSERT, UPDATE, DELETE, CREATE, CREATE TEMPORARY TABLES, EXECUTE"
+    maria.rows(f"GRANT {rights} ON {maria.schema}.* TO {user} IDENTIFIED BY 'secret'")
+    return add_connection(maria.connection | {"login": user, "password": "secret"})
+
+
+def logged(maria):
+    return len(maria.rows("SELECT * FROM log"))
+
+
+async def losing_its_session(maria, conn_id, sql):
+    """Run a script whose first session is killed once the SQL has run."""
+    with closing(maria.server.connect()) as gate:
+        gate.query(f"DO GET_LOCK('{maria.schema}', 60)")
+        task = asyncio.create_task(execute(conn_id, f"{sql}; DO GET_LOCK('{maria.schema}', 307)"))
+        (thread,) = await sessions_running(maria, "307)")
+        maria.rows(f"KILL {thread}")
+    await task
+
+
+@pytest.mark.parametrize("sees_definitions", [True, False])
+async def test_neither_a_retry_nor_a_new_session_repeats_a_script(maria, limited, sees_definitions):
+    conn_id = maria.conn_id if sees_definitions else limited
+    for count, sql in enumerate(ROUTES, 1):
+        key = Checkpoint().key
+        for message in ("absent", REFUSED):
+            with pytest.raises(AirsqlError, match=message):
+                await execute(conn_id, f"{sql}; DELETE FROM absent", Checkpoint(key))
+        with pytest.raises(AirsqlError, match=REFUSED):
+            await losing_its_session(maria, conn_id, sql)
+        assert logged(maria) == 2 * count
+
+
+async def test_a_table_that_the_catalog_hides_is_reported_by_the_rollback(maria, limited):
+    maria.rows(f"CREATE DATABASE {maria.schema}_hidden; RENAME TABLE log TO {maria.schema}_hidden.log")
+    maria.rows(f"CREATE OR REPLACE VIEW inner_view AS SELECT n FROM {maria.schema}_hidden.log")
+    ((user,),) = await execute(limited, "SELECT CURRENT_USER()")
+    maria.rows(f"GRANT SHOW VIEW ON {maria.schema}.* TO {user.partition('@')[0]}")
+    key = Checkpoint().key
+    for message in ("absent", REFUSED):
+        with pytest.raises(AirsqlError, match=message):
+            await execute(limited, "INSERT INTO inner_view VALUES (1); DELETE FROM absent", Checkpoint(key))
+
+
+@pytest.mark.parametrize(
+    ("script", "autocommit"),
+    [
+        ("INSERT INTO t SELECT n FROM later", False),
+        ("INSERT INTO log VALUES (1); SELECT n FROM later", True),
+        (
+            "CREATE TEMPORARY TABLE m (n int) ENGINE=MEMORY; INSERT INTO m VALUES (1); "
+            "INSERT INTO kept SELECT n FROM later; DROP TABLE m; INSERT INTO log VALUES (1)",
+            False,
+        ),
+    ],
+)
+async def test_a_script_that_left_nothing_half_done_is_retried(maria, script, autocommit):
+    maria.rows("CREATE TABLE kept (n int)")
+    key = Checkpoint().key
+    with pytest.raises(AirsqlError, match="later"):
+        await execute(maria.conn_id, script, Checkpoint(key), autocommit=autocommit)
+    maria.rows("CREATE TABLE later AS SELECT 3 AS n")
+    for _ in range(2):
+        await execute(maria.conn_id, script, Checkpoint(key), autocommit=autocommit)
+    assert logged(maria) == 1
+
+
+async def test_a_script_that_only_reads_such_a_table_is_one_transaction(maria, limited):
+    maria.rows("INSERT INTO log VALUES (2); CREATE TABLE kept AS SELECT 1 AS n")
+    with pytest.raises(AirsqlError, match="absent"):
+        await execute(maria.conn_id, "DELETE FROM kept; INSERT INTO kept SELECT absent FROM log")
+    for conn_id in (maria.conn_id, limited):
+        await losing_its_session(maria, conn_id, "INSERT INTO kept SELECT n FROM outer_view")
+    await execute(maria.conn_id, 'DELETE FROM kept WHERE CONCAT(n) = "\N{GRINNING FACE}"')
+    assert maria.rows("SELECT n FROM kept") == [(1,), (2,), (2,)]
+
+
+async def test_a_writer_refuses_a_trigger_or_function_that_writes_one(desk, maria):
+    for source, table in (("SELECT 1 AS n", "front"), ("SELECT n FROM noting", "fresh")):
+        with pytest.raises(AirsqlError, match="the table log uses the engine Aria"):
+            await desk.write(source, "append", desk.table(table))
+    await desk.write("SELECT n FROM outer_view", "append", desk.table("fresh"))
+    assert logged(maria) == 0
+
+
+async def test_a_writer_that_cannot_see_its_trigger_is_retried_only_after_a_rollback(desk, maria, limited):
+    desk.endpoint = Endpoint(limited, {})
+
+    async def fail(key):
+        options = {"checkpoint": Checkpoint(key), "checks": ["SELECT 1 = 0"]}
+        await desk.write("SELECT 1 AS n", "append", Table(limited, "t"), **options)
+
+    with pytest.raises(CheckFailedError):
+        await fail("partial")
+    with pytest.raises(AirsqlError, match=REFUSED):
+        await fail("partial")
+    maria.rows("ALTER TABLE log ENGINE=InnoDB")
+    for _ in range(2):
+        with pytest.raises(CheckFailedError):
+            await fail("whole")
+    assert logged(maria) == 1
