@@ -31,6 +31,13 @@ async def lock(session: Session, name: str, seconds: int = _YEAR) -> bool:
     return bool(is_taken)
 
 
+def unrepeatable(reason: str) -> AirsqlError:
+    return AirsqlError(
+        "An earlier run of this work did not end, and may have made changes that cannot be rolled back: "
+        f"{reason}. So it is not run again. Check what it wrote, then clear the DAG run."
+    )
+
+
 class MySQLReceipts(Receipts):
     session: Session
 
@@ -75,10 +82,7 @@ class MySQLReceipts(Receipts):
         """
         session, note = self.session, -1 - part
         for reason in (each.content for each in (await self.find([note])).values() if each.content):
-            raise AirsqlError(
-                f"An earlier run of this work did not end, and may have made changes that cannot be rolled "
-                f"back: {reason}. So it is not run again. Check what it wrote, then clear the DAG run."
-            )
+            raise unrepeatable(reason)
         if risk:
             await self.record(note, risk.reason)
         await session.run("START TRANSACTION")

@@ -16,7 +16,7 @@ from itertools import groupby
 from airsql.backends.mysql.dialect import DIALECT
 from airsql.backends.mysql.engines import risk_of
 from airsql.backends.mysql.login import WRITE_IN_READ_ONLY, code_of
-from airsql.backends.mysql.receipts import MySQLReceipts
+from airsql.backends.mysql.receipts import MySQLReceipts, unrepeatable
 from airsql.backends.mysql.session import Session
 from airsql.backends.transactional.database import TransactionalDatabase
 from airsql.backends.transactional.receipts import Receipt
@@ -111,11 +111,17 @@ class ScriptRun:
                 f"effect. The next try will run it again:\n{sql[:200]}"
             )
         if earlier and earlier.content:
+            risk = self._category(position) is not Category.DDL and await risk_of(self.session, sql)
+            if risk and risk.is_known:
+                raise unrepeatable(risk.reason)
             attempt.log.warning("An earlier try may have run this statement in part: %s", sql[:200])
         if position in self.script.fetch and self._category(position) is not Category.DDL:
             # Rows that are too many for the triggerer could not be read again.
             attempt.leave_the_triggerer()
         await receipts.record(position, attempt.checkpoint.id)
+        if classify(DIALECT, sql).head[0] in ("CALL", "BEGIN") and not self.script.autocommit:
+            # A failure then undoes all that the procedure or block has not itself committed.
+            await self.session.run("START TRANSACTION")
         try:
             outcome = await self._run_watching_the_zone(position)
         except AirsqlError as error:

@@ -72,6 +72,17 @@ async def test_neither_a_retry_nor_a_new_session_repeats_a_script(maria, limited
         assert logged(maria) == 2 * count
 
 
+async def test_a_procedure_that_fails_half_way_is_rolled_back_or_not_repeated(maria):
+    maria.rows("CREATE TABLE kept (n int)")
+    for table, second in (("kept", "absent"), ("log", REFUSED)):
+        body = f"INSERT INTO {table} VALUES (1); DELETE FROM absent;"
+        maria.rows(f"CREATE OR REPLACE PROCEDURE half() BEGIN {body} END")
+        for message in ("absent", second):
+            with pytest.raises(AirsqlError, match=message):
+                await execute(maria.conn_id, "CALL half()", Checkpoint(table))
+    assert (maria.rows("SELECT * FROM kept"), logged(maria)) == ([], 1)
+
+
 async def test_a_table_that_the_catalog_hides_is_reported_by_the_rollback(maria, limited):
     maria.rows(f"CREATE DATABASE {maria.schema}_hidden; RENAME TABLE log TO {maria.schema}_hidden.log")
     maria.rows(f"CREATE OR REPLACE VIEW inner_view AS SELECT n FROM {maria.schema}_hidden.log")
