@@ -103,6 +103,11 @@ def sort_key(value: str, type_: str) -> str:
     return f'{value} COLLATE "C"' if _is_collated(type_) else value
 
 
+def is_text(type_: str) -> bool:
+    """Tell whether a type is one of those for text."""
+    return _MODIFIER.sub("", type_) in _TEXTS
+
+
 def is_hashable(type_: str) -> bool:
     """Tell whether a type is known to have a hash function."""
     return bool(_PLAIN.fullmatch(type_)) or _is_collated(type_)

@@ -153,11 +153,10 @@ class BigQuery(Database):
             return await activity.explain(api, self.attempt.checkpoint)
 
     def receipt_place(self) -> list[str]:
-        # A job's id is unique only within its project and location, which a key may also name.
-        return [
-            self.connection.digest[0],
-            *(str(self.extras.get(name)) for name in ("project_id", "location")),
-        ]
+        # A job's id is unique only within its project and location. The project may be the account's own.
+        where, who = self.connection.digest
+        project = self.extras.get("project_id") or self.extras.get("project")
+        return [where, str(project or who), str(self.location)]
 
     @property
     def receipt_days(self) -> float:

@@ -41,7 +41,7 @@ WITH RECURSIVE columns AS (
 )
 SELECT DISTINCT ON (attnum) attname::text AS name, pg_catalog.format_type(type, modifier) AS type,
        attgenerated <> '' AS generated, attidentity = 'a' AS fixed, attnotnull AS required,
-       CASE WHEN atthasdef OR attidentity <> '' THEN 'DEFAULT' END AS default,
+       CASE WHEN atthasdef OR attidentity <> '' OR depth > 0 THEN 'DEFAULT' END AS default,
        c.oid::pg_catalog.regcollation::text AS collation, collisdeterministic IS NOT FALSE AS deterministic
 FROM columns LEFT JOIN pg_catalog.pg_collation c ON c.oid = attcollation ORDER BY attnum, depth DESC
 """

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from airsql import lazy
-from airsql.backends.postgres import copy
+from airsql.backends.postgres import composites, copy
 from airsql.backends.postgres.client import errors
 from airsql.backends.postgres.client.describing import query_columns
 from airsql.backends.postgres.copy.catalog import reselect
@@ -35,6 +35,7 @@ class _OpenSource:
 
 async def load(writer: PostgresWriter, source: Source) -> Outcome:
     """Copy the rows straight into the table where the mode allows, and otherwise into a staging table."""
+    writer.is_loading = True
     existing = await writer.find()
     async with _opened(writer, source, existing or []) as opened:
         plan = await writer.plan(opened.columns, existing)
@@ -59,7 +60,7 @@ async def load(writer: PostgresWriter, source: Source) -> Outcome:
 
 
 async def _can_skip_staging(writer: PostgresWriter, plan: Plan) -> bool:
-    if not writer.mode.fills_directly(plan) or plan.reshapes or writer.where:
+    if not writer.mode.fills_directly(plan) or plan.reshapes or writer.where or writer.composites:
         return False
     if writer.write.table.partition_by or (writer.write.expects_no_rows and plan.exists):
         return False
@@ -72,8 +73,11 @@ async def _can_skip_staging(writer: PostgresWriter, plan: Plan) -> bool:
 async def _stage(
     writer: PostgresWriter, plan: Plan, opened: _OpenSource, names: dict[str, str]
 ) -> tuple[Plan, str]:
-    """Copy into the table's own types, so that COPY refuses what they cannot hold."""
-    columns = {column.name: Column(column.name, column.type) for column in plan.written}
+    """Copy into the table's own types, so that COPY refuses what they cannot hold. It would round a composite."""
+    columns = {
+        c.name: Column(c.name, "text" if composites.is_composite(c.type, writer.composites) else c.type)
+        for c in plan.written
+    }
     staged, latest_by = columns | {column.name: column for column in plan.carried}, None
     names = names | {column.name: column.name for column in plan.carried}
     if source_column := plan.latest_by:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import asyncpg
 
 from airsql import settings
-from airsql.backends.postgres import conversions, temporary
+from airsql.backends.postgres import composites, conversions, temporary
 from airsql.backends.postgres.client import errors
 from airsql.backends.postgres.client.describing import names_and_types
 from airsql.backends.postgres.client.driver import Session
@@ -82,6 +82,7 @@ class PostgresWriter(Writer):
         self.statements = statements
         self.session = pg = statements.session
         """For what no statement of the write changes, such as the catalog's view of the table before it."""
+        self.is_loading = False
         self.strips_nul = bool(database.options.get("strip_nul"))
         self.has_merge: bool = pg.get_server_version().major >= 15
         self.workspace = workspace
@@ -91,6 +92,7 @@ class PostgresWriter(Writer):
         self.commit: Callable[[str], Awaitable[None]] | None = None
         """Sends the COMMIT, if the write has something to do in the same message."""
         self._stages: list[str] = []
+        self.composites: composites.Members = {}
         self._old_types: dict[str, str] = {}
         self._operator_schemas: dict[str, str] = {}
         self._sequences: list[sequences.ColumnSequence] = []
@@ -154,9 +156,15 @@ class PostgresWriter(Writer):
 
     async def plan(self, source: Sequence[Column], existing: Sequence[Field] | None) -> Plan:
         plan = await super().plan(source, existing)
+        self.composites = await composites.members(self.session, self._types_from_text(plan))
         if self.mode.removes_rows or self.mode.updates_rows:
             self._operator_schemas = await catalog.operator_schemas(self.pg, plan.columns)
         return plan
+
+    def _types_from_text(self, plan: Plan) -> list[str]:
+        """Return the types of the columns that Postgres may read from text, as it does all loaded rows."""
+        pairs = ((column.type, plan.sources[column.name].type) for column in plan.written)
+        return [own for own, source in pairs if own != source or self.is_loading]
 
     def rewritten(self, plan: Plan) -> list[str]:
         """Return the names of the columns whose change of type makes Postgres rewrite the table."""
@@ -328,7 +336,10 @@ class PostgresWriter(Writer):
             return json.loads(await self.pg.fetchval(sql))[0]["Plan"]
 
     def convert(self, value: str, source: str, target: str) -> Conversion:
-        return conversions.convert(value, source, target)
+        conversion = conversions.convert(value, source, target)
+        if conversions.is_text(source) and composites.is_composite(target, self.composites):
+            return Conversion(conversion.value, composites.is_exact(value, target, self.composites))
+        return conversion
 
     def blames_a_value(self, error: Exception) -> bool:
         return isinstance(error.__cause__, asyncpg.DataError | asyncpg.CannotCoerceError)
