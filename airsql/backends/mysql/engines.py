@@ -6,7 +6,9 @@ Names are followed through the catalog, into the definitions of views, triggers 
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from airsql.backends.mysql.dialect import DIALECT
 from airsql.backends.mysql.login import WRITE_IN_READ_ONLY, code_of
@@ -91,13 +93,22 @@ def _names_in(sql: str) -> tuple[set[str], set[str]]:
     return names, written
 
 
-async def _writes(session: Session, schema: str, view: str) -> bool:
-    """Tell whether reading a view calls a function that writes, which the server knows without running it."""
+async def rows_unless_it_writes(session: Session, query: str) -> Sequence[Any] | None:
+    """Run a query, or return ``None`` if it calls a function that writes, which the server knows beforehand."""
     await session.run("START TRANSACTION READ ONLY")
     try:
-        await session.run(f"SELECT 1 FROM {DIALECT.identifier(schema)}.{DIALECT.identifier(view)} LIMIT 0")
+        return await session.rows(query)
     except AirsqlError as error:
-        return code_of(error) == WRITE_IN_READ_ONLY
+        if code_of(error) != WRITE_IN_READ_ONLY:
+            raise
+        return None
     finally:
-        await session.run("ROLLBACK")
+        if not session.is_busy:
+            await session.run("ROLLBACK")
+
+
+async def _writes(session: Session, schema: str, view: str) -> bool:
+    query = f"SELECT 1 FROM {DIALECT.identifier(schema)}.{DIALECT.identifier(view)} LIMIT 0"
+    with suppress(AirsqlError):
+        return await rows_unless_it_writes(session, query) is None
     return False

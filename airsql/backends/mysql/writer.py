@@ -12,7 +12,7 @@ from airsql.backends.mysql import conversions
 from airsql.backends.mysql.catalog import DECLARED, Catalog, definition, index_of, plain_type
 from airsql.backends.mysql.columns import column_of, is_truth_value
 from airsql.backends.mysql.dialect import ALL_ROWS, DIALECT, ColumnType
-from airsql.backends.mysql.engines import Risk, risk_of
+from airsql.backends.mysql.engines import Risk, risk_of, rows_unless_it_writes
 from airsql.backends.mysql.publishing import BEGUN, DONE, Publisher
 from airsql.backends.mysql.receipts import MySQLReceipts
 from airsql.backends.mysql.session import Session, staging_name
@@ -98,8 +98,14 @@ class MySQLWriter(SessionWriter):
         refuse_repeats([column.name for column in source], f"of the columns for {self.write.table}")
         texts = [column.name for column in source if ColumnType.of(column.type).family == "text"]
         asked = ", ".join(["COUNT(*)", *(f"COLLATION(MAX({self.quote(name)}))" for name in texts)])
-        ((_, *found),) = await self.session.rows(f"SELECT {asked} FROM ({sql}) AS airsql_rows WHERE FALSE")
-        self._collations = dict(zip(texts, found, strict=True))
+        # The server may call the query's functions even for this, and staging can precede the transaction.
+        asking = f"SELECT {asked} FROM ({sql}) AS airsql_rows WHERE FALSE"
+        if not (found := await rows_unless_it_writes(self.session, asking)):
+            raise AirsqlError(
+                f"Nothing was written to {self.write.table}: its query writes, by a function or a sequence, "
+                "or locks rows. That could happen more than once here, so run it in a script."
+            )
+        self._collations = dict(zip(texts, found[0][1:], strict=True))
         return await super().run(sql)
 
     async def plan(self, source: Sequence[Column], existing: Sequence[Field] | None) -> Plan:

@@ -11,6 +11,7 @@ from airsql.runtime.attempt import Checkpoint
 from airsql.runtime.connections import Endpoint
 from tests.backends.mysql.running import execute, sessions_running
 from tests.support.databases import unique
+from tests.write.desk import Desk
 
 TABLES = """
 CREATE TABLE log (n int) ENGINE=Aria; CREATE TABLE t (n int); CREATE TABLE front (n int);
@@ -151,3 +152,18 @@ async def test_a_writer_that_cannot_see_its_trigger_is_retried_only_after_a_roll
         with pytest.raises(CheckFailedError):
             await fail("whole")
     assert logged(maria) == 1
+
+
+@pytest.mark.parametrize(
+    "source", ["SELECT counted() AS n", "SELECT NEXTVAL(ids) AS n", "SELECT * FROM counting"]
+)
+async def test_a_writers_query_may_not_write(maria, source):
+    maria.rows(
+        "CREATE TABLE calls (n int); CREATE TABLE plain (n int); CREATE SEQUENCE ids;"
+        "CREATE FUNCTION counted() RETURNS int BEGIN INSERT INTO calls VALUES (1); RETURN 1; END;"
+        "CREATE VIEW counting AS SELECT counted() AS n"
+    )
+    desk = Desk(maria)
+    with pytest.raises(AirsqlError, match="its query writes"):
+        await desk.write(source, "append", desk.table("plain"))
+    assert not maria.rows("SELECT * FROM calls UNION ALL SELECT * FROM plain")
