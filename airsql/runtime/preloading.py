@@ -7,6 +7,7 @@ modules that start no thread and open nothing may be preloaded, since neither su
 from __future__ import annotations
 
 import logging
+from typing import Any
 
 from airsql import lazy
 from airsql.compat.listeners import hookimpl, is_a_service
@@ -45,7 +46,17 @@ def preload() -> None:
             lazy.resolve(module)
         lazy.resolve("airsql.write.modes:all_modes")()
         for entry in entry_points.named("database."):
-            for module in entry.load().preloaded:
+            for module in (backend := entry.load()).preloaded:
                 lazy.resolve(module)
+            if backend.preloaded:
+                _rehearse(backend.dialect)
     except Exception as error:
         _log.warning("airsql was not preloaded, so each task imports it: %r", error)
+
+
+def _rehearse(dialect: Any) -> None:
+    """Render and split a statement, which compiles the patterns of Jinja's lexer and the dialect's."""
+    from jinja2.sandbox import SandboxedEnvironment
+
+    render = lazy.resolve("airsql.sqltext.templating:render")
+    dialect.split(render("SELECT {{ n }}", {"n": 1}, SandboxedEnvironment()).fill(dialect, str, None))

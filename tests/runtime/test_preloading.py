@@ -14,6 +14,7 @@ Job()
 assert {"airsql.operators", "airsql.backends.postgres.database"} <= sys.modules.keys()
 assert not {"pandas", "pyarrow", "duckdb", "aiohttp"} & sys.modules.keys()
 assert threading.active_count() == threads
+assert sys.modules["jinja2.lexer"]._lexer_cache
 """
 
 
