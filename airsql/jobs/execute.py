@@ -31,6 +31,9 @@ class Execute(Job):
     async def run(self, attempt: Attempt) -> Outcome:
         return await run_script(self.endpoint, self.script, attempt)
 
+    def only_waits(self) -> bool:
+        return True
+
     def is_met(self, result: Outcome) -> bool:
         # A worker makes links from other facts, such as a job's id.
         return self.must_be_true and set(result.facts) <= {"row_count"} and not false_rows(result.results[0])

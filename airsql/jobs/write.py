@@ -68,6 +68,9 @@ class WriteTable(Job):
         write = await attempt.moving("place", lambda: self._with_located_table(database))
         return Written(write.table, (await database.load(source, write)).facts)
 
+    def only_waits(self) -> bool:
+        return self.rows.query_on(self.target) is not None
+
     def shown_sql(self) -> str | None:
         return self.rows.shown_sql()
 

@@ -289,6 +289,8 @@ class JobOperator(TemplatedOperator):
         place = late.Place.WORKER if self.deferrable else late.Place.INLINE
         attempt = late.Attempt(envelope.checkpoint, place, settings.INLINE_SECONDS.get())
         attempt.frames, attempt.connections = frames, remembered()
+        if attempt.place is late.Place.INLINE or not envelope.job.only_waits():
+            self.store_fields_early()
         with self._storing_key(envelope.job, attempt):
             envelope = self._inline.advance(envelope.job, attempt, self._is_killed)
         if envelope.state == "open":

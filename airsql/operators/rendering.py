@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from airflow.sdk import XComArg
 
+from airsql.compat import rendered_fields
 from airsql.compat.rendering import SelfRenderingOperator
 from airsql.compat.task_instances import deferral_kwargs
 from airsql.model.check import Check
@@ -34,6 +35,9 @@ class TemplatedOperator(SelfRenderingOperator):
     sql_fields: ClassVar[Sequence[str]] = ()
     """The template fields that hold SQL, which are rendered later, through a :class:`Scope`."""
 
+    _first_copy: Literal["airflow", "unwanted", "skipped"] = "airflow"
+    """What becomes of the first copy of the fields. See :mod:`airsql.compat.rendered_fields`."""
+
     def __init__(self, *, variables: Mapping[str, Any] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.variables = variables or {}
@@ -53,6 +57,17 @@ class TemplatedOperator(SelfRenderingOperator):
         """Return the DAG's Jinja environment, rendering to text even where the DAG asks for objects."""
         return self.dag.get_template_env(force_sandboxed=True)
 
+    def prepare_for_execution(self) -> Self:
+        task = super().prepare_for_execution()
+        if "sql" in self.sql_fields:
+            task._first_copy = "unwanted"
+        return task
+
+    def store_fields_early(self) -> None:
+        """Fill the Rendered Templates tab before a long stay on the worker, unless Airflow has done so."""
+        if self._first_copy == "skipped":
+            rendered_fields.store(self)
+
     def render_fields(self, context: Context, environment: jinja2.Environment) -> None:
         self.upstream_data, self._sent_frames = UpstreamData(), deferral_kwargs(context).get("frames", {})
         self.frame_sizes = dict(self._sent_frames)
@@ -61,6 +76,9 @@ class TemplatedOperator(SelfRenderingOperator):
             self.render_arguments(context, environment)
         for name in self.template_fields:
             setattr(self, name, with_placeholders(getattr(self, name)))
+        if self._first_copy == "unwanted":
+            self._first_copy = "skipped"
+            rendered_fields.skip_first_copy(self)
 
     def render_arguments(self, context: Context, environment: jinja2.Environment) -> None:
         """Fetch other tasks' outputs, and render the template fields that do not hold SQL."""

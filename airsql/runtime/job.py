@@ -23,6 +23,10 @@ class Job(ABC):
     async def run(self, attempt: Attempt) -> Any:
         """Do the work in the attempt's steps, and return the result."""
 
+    def only_waits(self) -> bool:
+        """Tell whether it is known to move no rows, so that it soon leaves a worker if it may defer."""
+        return self.is_sensor
+
     def is_met(self, result: Any) -> bool:
         """Tell whether a result means success, with nothing left for a worker to judge or show."""
         return False

@@ -6,7 +6,12 @@ import pandas as pd
 from airflow.sdk import task
 
 from airsql import File, Table, sql
-from airsql.operators import DataFrameLoadOperator, SQLDataFrameOperator
+from airsql.operators import (
+    DataFrameLoadOperator,
+    SQLAppendOperator,
+    SQLDataFrameOperator,
+    SQLExecuteQueryOperator,
+)
 
 FRAME = "<DataFrame of 1 x 1>"
 
@@ -74,3 +79,48 @@ def test_a_deferral_leaves_a_loads_arguments_as_they_were(db, dag, run_dag):
     assert db.rows(f"SELECT name FROM {db.schema}.people") == [("Annika",)] * 2
     assert run.rendered["load"]["op_args"] == [FRAME]
     assert run.rendered["load"]["op_kwargs"] == {"region": "emea"}
+
+
+def test_fields_are_stored_before_the_work_only_if_it_may_stay_on_the_worker(pg, dag, run_dag, monkeypatch):
+    from airflow.models.renderedtifields import RenderedTaskInstanceFields
+
+    monkeypatch.setenv("AIRFLOW__AIRSQL__INLINE_SECONDS", "60")
+    monkeypatch.setenv("AIRFLOW_VAR_FEED_TOKEN", "hush'hush\\7731")
+    early, listed = {}, {}
+
+    def before(context):
+        listed[context["ti"].task_id] = list(context["task"].template_fields)
+
+    def after(context, _):
+        fields = RenderedTaskInstanceFields.get_templated_fields(stored_instance(context["ti"]))
+        early[context["ti"].task_id] = fields and fields["sql"]
+
+    given = {
+        "conn_id": pg.conn_id,
+        "deferrable": True,
+        "sql": "SELECT {{ 1 + 1 }} AS n",
+        "pre_execute": before,
+        "post_execute": after,
+    }
+    SQLExecuteQueryOperator(task_id="short", **given)
+    SQLExecuteQueryOperator(task_id="own_fields", **given).template_fields = ("sql",)
+    SQLAppendOperator(task_id="append", output_table=Table(pg.conn_id, "t"), **given)
+    SQLExecuteQueryOperator(task_id="stays", **given | {"deferrable": False})
+    SQLDataFrameOperator(task_id="moves_rows", **given)
+    SQLExecuteQueryOperator(
+        task_id="secret", **given | {"sql": "SELECT length('{{ var.value.feed_token }}')"}
+    )
+    run = run_dag(dag).check()
+
+    assert "***" in (masked := early.pop("secret"))
+    assert "hush" not in masked
+    final = "SELECT 2 AS n"
+    assert early == {"short": None, "own_fields": None, "append": None, "stays": final, "moves_rows": final}
+    assert {run.rendered[name]["sql"] for name in early} == {final}
+    assert listed == {each.task_id: list(each.template_fields) for each in dag.tasks}
+
+
+def stored_instance(ti):
+    from airflow.models import TaskInstance
+
+    return TaskInstance.get_task_instance(ti.dag_id, ti.run_id, ti.task_id, -1)
