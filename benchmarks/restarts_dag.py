@@ -1,8 +1,9 @@
-"""The DAG of :mod:`benchmarks.restarts`. Each task has a table, and a sequence that counts its starts."""
+"""The DAGs of :mod:`benchmarks.restarts`. Each write has a table, and a sequence that counts its starts."""
 
 from airflow.sdk import DAG
 
 from airsql import Table, operators
+from benchmarks.restarts_look_up import LookUpOperator
 
 KEY = {"conflict_columns": ["id"]}
 WRITERS = {
@@ -26,3 +27,6 @@ with DAG("restarts"):
             else:
                 operator, options = WRITERS[kind]
                 operator(task_id=name, sql=sql, output_table=Table(conn_id, name), **options)
+
+with DAG("bare_look_up"):
+    LookUpOperator(task_id="look_up")

@@ -11,6 +11,7 @@ burst    statements of 0 to 3 s side by side, counting false failures; meant for
 from __future__ import annotations
 
 import argparse
+import re
 import statistics
 import time
 from collections.abc import Iterator, Sequence
@@ -24,11 +25,18 @@ from airsql.devtools.servers.rest import DagRun
 from benchmarks.scaling.meters import table
 from benchmarks.task_dags.shapes import BURST_A_RUN, CONN_ID, SENSORS_A_RUN
 
-CHAINS = {"operators": "operators", "decorators": "decorators", "appends": "decorators", "checks": "checks"}
-"""Each of airsql's chains, with the peer's."""
+CHAINS = {
+    "operators": ["operators"],
+    "decorators": ["decorators"],
+    "appends": ["decorators", "outlets"],
+    "checks": ["checks"],
+}
+"""Each of airsql's chains, with the peer's. That with outlets emits an asset event, as an append does."""
 
 _DEFAULT_PARALLELISM = 32
 _STATES = "SELECT state, count(*) FROM task_instance WHERE run_id = ANY(%s) GROUP BY 1"
+_INSTANCES = "SELECT DISTINCT instance FROM state_change WHERE run_id = ANY(%s)"
+_WORKLOAD = re.compile(r"Workload finished.* duration=([\d.]+).* workload_id=(\S+)")
 _UNASSIGNED = "SELECT FROM trigger WHERE triggerer_id IS NULL"
 _SPAN = """
 SELECT extract(epoch FROM min(at))::float, extract(epoch FROM max(at))::float FROM state_change
@@ -62,22 +70,39 @@ class Bench:
     def slot_seconds(self, run: DagRun) -> list[float]:
         return list(self.airflow.seconds_in(run, "queued", "running").values())
 
+    def seconds_to_exit(self, runs: Sequence[DagRun]) -> float:
+        """Return the time from a task's fork to its exit, which comes after its success has been recorded.
+
+        It is the lower quartile, since Airflow often notices an exit only at its next heartbeat, 5 s later.
+        """
+        instances = {each for (each,) in self.airflow.metadata.rows(_INSTANCES, [[r.run_id for r in runs]])}
+        found = _WORKLOAD.findall((self.airflow.home / "scheduler.log").read_text())
+        return statistics.quantiles(float(seconds) for seconds, each in found if each in instances)[0]
+
     def chain(self, repeats: int) -> str:
-        peers = {name: CHAINS[name] for name in self.kinds}
-        names = [f"airsql_{name}" for name in peers] + [f"peer_{name}" for name in set(peers.values())]
-        whole, slot = ({name: [] for name in names} for _ in range(2))
-        for name in sorted(names, key=lambda name: CHAINS[name.partition("_")[2]]) * repeats:
-            run = self.airflow.api.trigger(name)
-            first, last = self.wait([run], "success")
-            whole[name].append(last - first)
-            slot[name] += self.slot_seconds(run)
+        pairs = [(f"airsql_{name}", f"peer_{peer}") for name in self.kinds for peer in CHAINS[name]]
+        runs: dict[str, list[DagRun]] = {name: [] for pair in pairs for name in pair}
+        whole: dict[str, list[float]] = {name: [] for name in runs}
+        for number in range(repeats):
+            for name in reversed(runs) if number % 2 else runs:
+                runs[name].append(run := self.airflow.api.trigger(name))
+                first, last = self.wait([run], "success")
+                whole[name].append(last - first)
+        figures = {}
+        for name, its_runs in runs.items():
+            print(f"{name}: " + " ".join(f"{seconds:.1f}" for seconds in whole[name]))
+            slot = statistics.median(seconds for run in its_runs for seconds in self.slot_seconds(run))
+            # A chain's time moves in steps of the scheduler's loop, and so would its median.
+            figures[name] = statistics.mean(whole[name]), slot, self.seconds_to_exit(its_runs)
         rows = []
-        for name, peer in peers.items():
-            rows.append([name])
-            for figures in (whole, slot):
-                ours, theirs = (statistics.median(figures[n]) for n in (f"airsql_{name}", f"peer_{peer}"))
+        for name, peer in pairs:
+            rows.append([f"{name}, beside {peer}"])
+            for ours, theirs in zip(figures[name], figures[peer], strict=True):
                 rows[-1] += [f"{ours:.3f} s", f"{theirs:.3f} s", f"{ours / theirs:.2f}x"]
-        return table("Chain of ten | airsql | Peer | Goal 1.1x | A task in a slot | Peer | Goal 1x", rows)
+        header = (
+            "Chain of ten | airsql | Peer | Goal 1.1x | In a slot | Peer | Goal 1x | To exit | Peer | Ratio"
+        )
+        return table(header, rows)
 
     def long(self, seconds: float) -> str:
         runs = []
