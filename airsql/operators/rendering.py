@@ -59,9 +59,17 @@ class TemplatedOperator(SelfRenderingOperator):
 
     def prepare_for_execution(self) -> Self:
         task = super().prepare_for_execution()
-        if "sql" in self.sql_fields:
+        # Another renderer might list the fields before Airflow does, and would find none.
+        renderer = getattr(self.render_template_fields, "__func__", None)
+        if "sql" in self.sql_fields and renderer is TemplatedOperator.render_template_fields:
             task._first_copy = "unwanted"
         return task
+
+    def render_template_fields(self, context: Context, jinja_env: jinja2.Environment | None = None) -> None:
+        super().render_template_fields(context, jinja_env)
+        if self._first_copy == "unwanted":
+            self._first_copy = "skipped"
+            rendered_fields.skip_first_copy(self)
 
     def store_fields_early(self) -> None:
         """Fill the Rendered Templates tab before a long stay on the worker, unless Airflow has done so."""
@@ -76,9 +84,6 @@ class TemplatedOperator(SelfRenderingOperator):
             self.render_arguments(context, environment)
         for name in self.template_fields:
             setattr(self, name, with_placeholders(getattr(self, name)))
-        if self._first_copy == "unwanted":
-            self._first_copy = "skipped"
-            rendered_fields.skip_first_copy(self)
 
     def render_arguments(self, context: Context, environment: jinja2.Environment) -> None:
         """Fetch other tasks' outputs, and render the template fields that do not hold SQL."""

@@ -124,3 +124,15 @@ def stored_instance(ti):
     from airflow.models import TaskInstance
 
     return TaskInstance.get_task_instance(ti.dag_id, ti.run_id, ti.task_id, -1)
+
+
+def test_a_subclass_finds_its_fields_after_they_are_rendered(pg, dag, run_dag):
+    class Shouting(SQLExecuteQueryOperator):
+        def render_template_fields(self, context, jinja_env=None):
+            super().render_template_fields(context, jinja_env)
+            for name in self.template_fields:
+                if name == "sql":
+                    self.sql = self.sql.upper()
+
+    Shouting(task_id="shout", conn_id=pg.conn_id, sql="SELECT 'hello'")
+    assert run_dag(dag).xcom("shout") == [("HELLO",)]
