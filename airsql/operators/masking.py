@@ -37,7 +37,9 @@ def find_and_mask(value: Any) -> Secrets:
     for secret in known_secrets():
         if max(re.findall(r"[A-Za-z0-9]+", secret), key=len, default="") in text:
             pattern = re.sub(r"[^A-Za-z0-9]", _perhaps_escaped, secret)
-            found |= dict.fromkeys(re.findall(pattern, text), secret)
+            if spellings := re.findall(pattern, text):
+                # One secret may be a spelling of another, so each also stands under its own.
+                found = Secrets({**dict.fromkeys(spellings, secret), **found, secret: secret})
     for spelling in found:
         mask_secret(spelling)
     return found

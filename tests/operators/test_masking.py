@@ -7,7 +7,7 @@ from airflow.sdk import Variable
 from airflow.sdk._shared.secrets_masker import redact
 
 from airsql import Table, sql
-from airsql.operators import SQLAppendOperator, SQLDataFrameOperator, SQLExecuteQueryOperator
+from airsql.operators import SQLAppendOperator, SQLDataFrameOperator, SQLExecuteQueryOperator, masking
 from airsql.sensors import SqlSensor
 from tests.faults.running import role
 
@@ -101,3 +101,9 @@ def test_a_password_in_hook_params_reaches_no_trigger_and_no_variable(pg, dag, r
     for name, options in {"with": {"sslpassword": "Kx7Qm2Vb9"}, "without": {"sslmode": "prefer"}}.items():
         SQLExecuteQueryOperator(task_id=name, conn_id=pg.conn_id, sql="SELECT 1", hook_params=options)
     assert run_dag(dag).check().deferrals == {"with": 0, "without": 1}
+
+
+@pytest.mark.parametrize("known", [["it's-4711", "it''s-4711"], ["it''s-4711", "it's-4711"]])
+def test_a_secret_is_found_although_its_spelling_is_masked_too(deferrable, monkeypatch, known):
+    monkeypatch.setattr(masking, "known_secrets", lambda: known)
+    assert set(masking.find_and_mask("SELECT 'it''s-4711'").values()) == set(known)
