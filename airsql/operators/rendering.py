@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from airflow.sdk import XComArg
 
+from airsql.compat import rendered_fields
 from airsql.compat.rendering import SelfRenderingOperator
 from airsql.compat.task_instances import deferral_kwargs
 from airsql.model.check import Check
@@ -34,6 +35,9 @@ class TemplatedOperator(SelfRenderingOperator):
     sql_fields: ClassVar[Sequence[str]] = ()
     """The template fields that hold SQL, which are rendered later, through a :class:`Scope`."""
 
+    _first_copy: Literal["airflow", "unwanted", "skipped"] = "airflow"
+    """What becomes of the first copy of the fields. See :mod:`airsql.compat.rendered_fields`."""
+
     def __init__(self, *, variables: Mapping[str, Any] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.variables = variables or {}
@@ -52,6 +56,25 @@ class TemplatedOperator(SelfRenderingOperator):
     def text_environment(self) -> jinja2.Environment:
         """Return the DAG's Jinja environment, rendering to text even where the DAG asks for objects."""
         return self.dag.get_template_env(force_sandboxed=True)
+
+    def prepare_for_execution(self) -> Self:
+        task = super().prepare_for_execution()
+        # Another renderer might list the fields before Airflow does, and would find none.
+        renderer = getattr(self.render_template_fields, "__func__", None)
+        if "sql" in self.sql_fields and renderer is TemplatedOperator.render_template_fields:
+            task._first_copy = "unwanted"
+        return task
+
+    def render_template_fields(self, context: Context, jinja_env: jinja2.Environment | None = None) -> None:
+        super().render_template_fields(context, jinja_env)
+        if self._first_copy == "unwanted":
+            self._first_copy = "skipped"
+            rendered_fields.skip_first_copy(self)
+
+    def store_fields_early(self) -> None:
+        """Fill the Rendered Templates tab before a long stay on the worker, unless Airflow has done so."""
+        if self._first_copy == "skipped":
+            rendered_fields.store(self)
 
     def render_fields(self, context: Context, environment: jinja2.Environment) -> None:
         self.upstream_data, self._sent_frames = UpstreamData(), deferral_kwargs(context).get("frames", {})
