@@ -173,11 +173,8 @@ def _infer_schema(blocks: _Blocks, inputs: InputFiles, types: Types, parser: Blo
     new = [name for name in inferences if name not in types]
     for name in new:
         inferences[name].conclude()
-        if reason := inferences[name].why_not_numbers():
-            advice = "For numbers, create the table first, or give the File a null_text or units."
-            inputs.log.warning(
-                "Column %r looks like numbers, but is kept as written, as %s. %s", name, reason, advice
-            )
+        if surprise := inferences[name].surprise(name):
+            inputs.log.warning("Column %r %s", name, surprise)
     parser.resolve_formats(new)
     inferred = {name: inferences[name].type() for name in new}
     if inferred:

@@ -83,6 +83,36 @@ async def test_a_name_with_the_word_total_is_data_and_the_header_again_is_not(ta
     assert (await load(path))["n"].to_pylist() == [1, 1990, 2, None, 7]
 
 
+@pytest.mark.parametrize(
+    ("text", "hint", "rows"),
+    [
+        ("shop,n\na,2\nb,3\n,5\n", "skip_footer=1", 2),
+        ("shop,n\na,2\nb,3\n,5\n", "skip_footer=0", 3),
+        ("shop,n\na,2\n,4\nb,3\nc,1\n,10\n", "skip_footer=1", 4),
+        ("id,shop,n,mean\n1,a,2,4\n2,b,3,6\n,,5,5\n3,c,1,1\n,,1,1\n", "skip_where={'id': ['']}", 3),
+        ("area,shop,n\nN,a,2\nN,b,3\nN,,5\nS,c,1\nS,,1\n", "skip_where={'shop': ['']}", 3),
+        ("shop,n\n" + "a,7\n" * 600 + ",4200\n", "skip_footer=1", 600),
+    ],
+    ids=range(6),
+)
+async def test_sums_without_a_label_are_asked_about(table_file, text, hint, rows):
+    assert len(await following(table_file(text), hint)) == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "shop,n\na,2\nb,3\n,6\n",
+        "shop,n\na,0\nb,1\n,1\n",
+        "id,shop,n\n1,a,2\n2,b,3\n3,,5\n",
+        "shop,n,note\na,2,x\nb,3,y\n,5,z\n",
+        "shop,n\n,1\na,2\nb,3\n,5\nc,1\n",
+    ],
+)
+async def test_a_row_that_only_lacks_its_label_is_data(saved, text):
+    assert len(await load(saved(text))) == text.count("\n") - 1
+
+
 async def test_a_subtotal_at_the_end_of_a_block_is_not_missed(saved, monkeypatch):
     monkeypatch.setattr(inputs, "BLOCK_BYTES", len(start := "shop,n\na,1\nb,2\nTotal,3\n"))
     loaded = await following(saved(start + "c,4\n"), "skip_where={'shop': ['Total']}")
@@ -204,6 +234,12 @@ async def test_json_with_something_around_its_rows(saved, name, content, hint):
         ('{\n"rows": [\n{"n": 1},\n]\n}', "at line 4, .*no comma after the last item"),
         ('[{"n": 1}, // first\n{"n": 2}]', "at row 2, .*no comments"),
         ("[{'n': 1}]", "at row 1, .*no single quotes"),
+        ('{"n": 1},\n{"n": 2}\n', "line 1: .*no comma after a row"),
+        ('[{"n": 1}\n{"n": 2}]', "at row 2, .*comma is missing"),
+        ("<!DOCTYPE html>\n<html>", "line 1: .*HTML"),
+        ('var rows = [{"n": 1}];', "line 1: .*JavaScript"),
+        ('"[{\\"n\\": 1}]"', "line 1: .*encoded twice"),
+        ('[{"n": 1}]'.encode("utf-16-le"), "its encoding"),
         ('[{"n": 1}, {"n"', "at row 2, .*cut off"),
         ('{\n"rows": [\n{"n": 1}', "at line 3, .*cut off"),
     ],
@@ -228,3 +264,47 @@ async def test_files_that_disagree_load_without_the_column_in_question(saved, tm
     saved("n\n1\n", "a.csv")
     saved("n,extra\n1,2\n", "b.csv")
     assert len(await following(tmp_path / "*.csv", "columns={'extra': None}")) == 2
+
+
+@pytest.mark.parametrize("layout", ['{{"n": 1}}\n{}\n', '[{{"n": 1}},\n{}]'], ids=["lines", "array"])
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ('{"n": None}', "null, true and false"),
+        ("{n: 1}", "key must be in double quotes"),
+        ("{\u201cn\u201d: 1}", "straight quotes"),
+        ('{"n": 007}', "number is not in JSON's form"),
+        ('{"n": undefined}', "must be in quotes"),
+        ('{"t": "a, \'b\'" "n": 1}', "comma is missing"),
+        ('{"t": "say "hi""}', "quote in a string lacks its backslash"),
+        ('{"t": "C:\\dir"}', "backslash in a string must be doubled"),
+        ('{"t": "a\tb"}', "tab or line break in a string"),
+        ("[1, 2]", "must be an object"),
+    ],
+)
+async def test_a_broken_row_is_refused_with_its_own_cause(saved, layout, row, cause):
+    with pytest.raises(AirsqlError, match=f"(line|row) 2.*{cause}"):
+        await load(saved(layout.format(row), "t.json"), N)
+
+
+@pytest.mark.parametrize(
+    ("values", "type_"),
+    [("1.2345E+03 -7.25E+00", pa.decimal128(38, 9)), ("0.5 1e-12", pa.float64()), ("1e+2 NaN", pa.float64())],
+)
+async def test_an_exponent_makes_a_float_only_where_the_usual_decimal_would_not_do(saved, values, type_):
+    column = (await load(saved("n\n" + values.replace(" ", "\n"))))["n"]
+    assert (column.type, column[0].as_py()) == (type_, Decimal(values.split()[0]))
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("n\n1.0\n2.0\n", "whole numbers such as 1.0 have a point"),
+        ("Order Date\n45323\n45376\n", "a spreadsheet's day numbers"),
+        ("n,salary\n1.0,45323\n2.5,45376\n", None),
+    ],
+)
+async def test_a_type_that_saving_may_have_changed_is_explained(saved, caplog, text, warning):
+    await load(saved(text))
+    warnings = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert [warning in message for message in warnings] == [True] * bool(warning)

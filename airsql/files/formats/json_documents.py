@@ -15,7 +15,7 @@ import msgspec
 from airsql.arrow.errors import CONVERSION_ERRORS
 from airsql.errors import AirsqlError
 from airsql.files.columns import ColumnNames
-from airsql.files.formats.json_text import likely_cause, with_quoted_words
+from airsql.files.formats.json_text import cause_in, error_offset, likely_cause, with_quoted_words
 from airsql.files.inputs import BLOCK_BYTES, MOST_ROW_BYTES
 from airsql.files.values.json_values import OBJECT, PAIRS, refuse_repeated_keys
 from airsql.model.file import File
@@ -37,6 +37,8 @@ def as_lines(
 ) -> tuple[str, Iterator[bytes]]:
     """Return a file's rows as JSON Lines, after what messages should call a line: ``line`` or ``row``."""
     start = next(pieces, b"")
+    if b"\0" in start[:4]:
+        raise AirsqlError(f"{where} has NUL characters. Give the File its encoding, such as 'utf-16-le'.")
     if file.json_path or start.lstrip().startswith(b"["):
         return "row", _array_lines(with_quoted_words(chain([start], pieces)), file.json_path or "", where)
     if not start.lstrip().startswith(b"{") or (file.kind == "jsonl" and not _INDENTED.match(start)):
@@ -72,22 +74,28 @@ def _only_object(
             if more and "truncated" in str(error):
                 continue
             if _INDENTED.match(data) and "trailing char" not in str(error):
-                offset = int(found[1]) if (found := re.search(r"byte (\d+)", str(error))) else len(data)
+                offset = error_offset(data, error)
                 line = skipped + 1 + data.count(b"\n", 0, offset)
                 near = data[max(offset - 40, 0) : offset + 10].decode(errors="replace")
-                raise _malformed(
-                    f"{where}, at line {line},", f"{error}, near {' '.join(near.split())}"
-                ) from None
+                reason = f"{error}, near {' '.join(near.split())}"
+                raise _malformed(f"{where}, at line {line},", reason, cause_in(data, error)) from None
             break
         if not more:
             return data, document
     return data, None
 
 
-def _malformed(place: str, reason: str) -> AirsqlError:
-    is_cut = re.search("premature EOF|truncated", reason)
-    advice = "The file may have been cut off." if is_cut else likely_cause(reason) or ""
-    return AirsqlError(f"{place} cannot be read as a JSON document: {reason}. {advice}".strip())
+def _malformed(place: str, reason: str, cause: str) -> AirsqlError:
+    return AirsqlError(f"{place} cannot be read as a JSON document: {reason}. {cause}".strip())
+
+
+def _stream_error(place: str, error: Exception) -> AirsqlError:
+    """ijson gives its reason, then a line of the text, and then an arrow below the place in that line."""
+    said = error.args[0] if error.args and isinstance(error.args[0], bytes) else str(error).encode()
+    reason, text, arrow, *_ = *said.split(b"\n"), b"", b""
+    words, near, before = (part.decode(errors="ignore") for part in (reason, text, text[: arrow.find(b"^")]))
+    shown = " ".join(f"{words} {near}".split())[:200]
+    return _malformed(place, shown, likely_cause(words, before, near[len(before) :]))
 
 
 def _path_to_rows(document: dict[str, msgspec.Raw], depth: int = 4) -> str | None:
@@ -167,8 +175,7 @@ def _array_lines(pieces: Iterator[bytes], path: str, where: str) -> Iterator[byt
             rows.clear()
         parser.close()
     except (ijson.JSONError, *CONVERSION_ERRORS) as error:
-        reason = " ".join(str(error).replace("(right here) ------^", "").split())[:200]
-        raise _malformed(f"{where}, at row {count + len(rows) + 1},", reason) from None
+        raise _stream_error(f"{where}, at row {count + len(rows) + 1},", error) from None
     finally:
         for unfinished in (parser, watcher):
             with suppress(ijson.JSONError, *CONVERSION_ERRORS):

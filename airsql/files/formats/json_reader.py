@@ -20,7 +20,7 @@ from airsql.arrow.errors import CONVERSION_ERRORS
 from airsql.errors import AirsqlError
 from airsql.files.columns import ColumnNames, TextBlock
 from airsql.files.formats.json_documents import as_lines
-from airsql.files.formats.json_text import likely_cause, quote_not_finite
+from airsql.files.formats.json_text import cause_in, quote_not_finite
 from airsql.files.formats.lines import without_first, without_footer
 from airsql.files.inputs import MOST_ROW_BYTES, InputFiles
 from airsql.files.stores.base import Entry
@@ -157,13 +157,16 @@ def _decode_line(line: bytes, place: str) -> _Row:
     with suppress(*CONVERSION_ERRORS):
         return OBJECT.decode(line)
     try:
-        return OBJECT.decode(quote_not_finite(line))
+        return OBJECT.decode(quoted := quote_not_finite(line))
     except CONVERSION_ERRORS as error:
         text = line[:10_000].decode(errors="replace")
-        advice = likely_cause(text) or (
+        advice = cause_in(quoted, error, text) or (
             "Each row must be one, either on a line of its own or in an array. If the array is inside a "
             "document, give the File its json_path. skip_rows leaves out the first lines."
         )
         if "truncated" in str(error):
-            advice = "If the file was cut off in its last line, skip_footer=1 loads the lines before it."
+            advice = (
+                "A row must end on its line, and a line break in a string must be written as \\n. If the "
+                "file was cut off in its last line, skip_footer=1 loads the lines before it."
+            )
         raise AirsqlError(f"{place}: {text[:80]!r} is not a JSON object ({error}). {advice}") from None

@@ -39,6 +39,7 @@ _MOST_SUSPECTS = 50
 _MOST_SUMMED = 500
 _MOST_COMPARED = 5
 _NOTE_START = 30
+_LABEL_FIELDS = 3
 
 
 class _Doubt(NamedTuple):
@@ -52,6 +53,10 @@ class _Doubt(NamedTuple):
     value: str
     pattern: str
     meaning: str
+
+    @property
+    def shown(self) -> str:
+        return repr(self.value[:80]) if self.value else f"nothing in field {self.position + 1}"
 
 
 class RowFilter:
@@ -67,12 +72,13 @@ class RowFilter:
         self._by_program = by_program
         self._named = [position for position, name in enumerate(header) if name.strip() and file.header]
         self._patterns = [
-            (self._position(key), _expression(values))
+            (self._position(key), _expression(values), "" in values)
             for key, values in file.skipped_values.items()
             if values
         ]
         self._left_out = Counter[str]()
         self._above = [pa.array([], pa.string())] * len(header)
+        self._never_empty = set(range(min(len(header), _LABEL_FIELDS)))
         self._if_not_last: AirsqlError | None = None
         self._if_last: AirsqlError | None = None
 
@@ -88,11 +94,14 @@ class RowFilter:
 
     def unwanted(self, fields: Sequence[pa.Array]) -> pa.Array | None:
         """Return which rows to leave out, if any."""
-        found = [(at, pc.match_substring_regex(fields[at], pattern)) for at, pattern in self._patterns]
+        found = [
+            (at, pc.match_substring_regex(fields[at], pattern).fill_null(takes_empty))
+            for at, pattern, takes_empty in self._patterns
+        ]
         if not self._by_program and (repeats := self._repeated_headers(fields)) is not None:
             found.append((self._named[0], repeats))
         for position, rows in found:
-            for value in fields[position].filter(rows).to_pylist():
+            for value in fields[position].filter(rows).fill_null("").to_pylist():
                 is_listed = value in self._left_out or len(self._left_out) < 20
                 self._left_out[value if is_listed else "others"] += 1
         return reduce(pc.or_, (rows.fill_null(False) for _, rows in found)) if found else None
@@ -120,9 +129,9 @@ class RowFilter:
             if doubts[0].row < last:
                 raise self._if_not_last
         self._above = self._up_to(fields, last)
-        doubt = doubts[0] if doubts else None if self._by_program else _note_below_numbers(self._above, last)
+        doubt = doubts[0] if doubts else None if self._by_program else _judge_last(self._above, last)
         self._if_last = doubt and AirsqlError(
-            f"{place(last)}: the last row has {doubt.value[:80]!r}, and could {doubt.meaning}. Give the File "
+            f"{place(last)}: the last row has {doubt.shown}, and could {doubt.meaning}. Give the File "
             "skip_footer=1 to leave it out, or skip_footer=0 to load it."
         )
 
@@ -149,7 +158,7 @@ class RowFilter:
             if doubt.pattern not in (patterns := wanted.setdefault(self._key(doubt.position), [])):
                 patterns.append(doubt.pattern)
         return AirsqlError(
-            f"{place}: the row with {doubts[0].value[:80]!r} could {doubts[0].meaning}. Give the File "
+            f"{place}: the row with {doubts[0].shown} could {doubts[0].meaning}. Give the File "
             f"skip_where={wanted} to leave out such rows, or skip_where={{}} to load them."
         )
 
@@ -167,6 +176,15 @@ class RowFilter:
             expression = re.compile(_expression([doubt.pattern]))
             is_too_wide = any(at == doubt.position and expression.match(value) for at, value in data)
             yield doubt._replace(pattern=doubt.value) if is_too_wide else doubt
+        # Where subtotals have no label, the first row without one is a subtotal, so no later one is judged.
+        labelled = {doubt.row for doubt in judged.values() if doubt}
+        for position in [at for at in sorted(self._never_empty) if fields[at].null_count]:
+            self._never_empty.remove(position)
+            row = int(validity(fields[position]).argmin())
+            unlabelled = _unlabelled_total(self._up_to(fields, row), row, position)
+            if unlabelled and row not in labelled:
+                labelled.add(row)
+                yield unlabelled
 
 
 def _expression(patterns: Sequence[str]) -> str:
@@ -180,13 +198,13 @@ def _suspects(fields: Sequence[pa.Array]) -> Iterator[tuple[int, int]]:
     Such a value is in the first three fields, or in a later one that follows an empty one.
     """
     for position, field in enumerate(fields):
-        if position > 2 and not fields[position - 1].null_count:
+        if position >= _LABEL_FIELDS and not fields[position - 1].null_count:
             return
         if len(data := text_bytes(field)) < 2 or data.max() < ord("A"):
             continue
         # A note is alone in its row.
         possible = _has_ends_of_total(field) | ~validity(fields[position - 1])
-        rows = np.flatnonzero(possible & (position <= 2 or ~validity(fields[position - 1])))
+        rows = np.flatnonzero(possible & (position < _LABEL_FIELDS or ~validity(fields[position - 1])))
         rows = pa.array(rows).filter(pc.match_substring_regex(field.take(rows), _SUSPECT))
         values = field.take(rows)
         for value in pc.unique(values)[:_MOST_SUSPECTS]:
@@ -254,6 +272,35 @@ def _number(cell: str) -> float | None:
         plain = re.sub(r"[,.\s'](?=\d{3}\b)", "", cell.strip(" $€£%()")).replace(",", ".")
         return float(plain) if plain[-1:].isdigit() else None
     return None
+
+
+def _unlabelled_total(rows: Sequence[pa.Array], row: int, position: int) -> _Doubt | None:
+    """Recognise a last row that lacks its label, and of whose numbers most are the sums of all above."""
+    cells = _cells(rows, -1)
+    if len(rows[0]) < 3 or cells[position] or rows[position].null_count > len(rows[0]) // 2:
+        return None
+    if any(cell and cell != above for cell, above in zip(cells[:position], _cells(rows, -2), strict=False)):
+        return None
+    filled = [(rows[at], _number(cells[at])) for at in range(position, len(cells)) if cells[at]]
+    if any(total is None for _, total in filled):
+        return None
+    sums = [_is_sum(field[:-1], total) for field, total in filled[:_MOST_COMPARED] if total]
+    return _Doubt(row, position, "", "", "hold totals") if sums and 2 * sum(sums) >= len(sums) else None
+
+
+def _is_sum(above: pa.Array, total: float) -> bool:
+    """Of a long file only the last rows are at hand. Its total is beyond theirs, and far beyond any one."""
+    numbers = [number for cell in above.to_pylist() if (number := _number(cell or ""))]
+    if len(numbers) < 2:
+        return False
+    is_beyond = abs(total) > max(abs(sum(numbers)), 10 * max(map(abs, numbers)))
+    return math.isclose(sum(numbers), total) or (len(above) >= _MOST_SUMMED and is_beyond)
+
+
+def _judge_last(rows: Sequence[pa.Array], row: int) -> _Doubt | None:
+    """Judge the last of these rows as if it ended the file."""
+    totals = (_unlabelled_total(rows, row, position) for position in range(min(len(rows), _LABEL_FIELDS)))
+    return _note_below_numbers(rows, row) or next(filter(None, totals), None)
 
 
 def _note_below_numbers(rows: Sequence[pa.Array], row: int) -> _Doubt | None:

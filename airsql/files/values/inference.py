@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,13 +10,15 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airsql.arrow.arrays import all_match, holds, is_text, nulled
+from airsql.arrow.arrays import all_match, holds, is_number, is_text, nulled
 from airsql.arrow.errors import CONVERSION_ERRORS, succeeds
 from airsql.files.values import json_values, numbers
 from airsql.files.values.parsing import ColumnParser, trim_to_null
 
 _SAMPLE_VALUES = 200
 _NEARLY_NUMERIC = r'^"?[-(]?\p{Sc}?\p{Nd}[\p{Nd}.,\x{ff0c}\x{ff0e}]*(?: ?\p{Sc})?[-)%]?"?$'
+_NAMES_A_DAY = re.compile(r"(?i:date|datum|fecha|(?:^|[\W_])(?:day|at|on|time(?:stamp)?)$)|[a-z](?:Day|At)$")
+_DAY_NUMBER = r"[2-5]\d{4}(?:[.,]\d+)?"  # From 1954 to 2064.
 _BOOLEANS = pa.array(["true", "false"])
 _JSON_TYPES = {'"': "string", "t": "boolean", "f": "boolean", "{": "nested", "[": "nested"}
 _NOT_FINITE = pa.array(['"NaN"', '"Infinity"', '"-Infinity"'])
@@ -78,7 +81,7 @@ class TypeInference:
         if not len(self._sample):
             self._sample = pa.concat_arrays([text.slice(0, _SAMPLE_VALUES)])
 
-    def why_not_numbers(self) -> str | None:
+    def _why_not_numbers(self) -> str | None:
         """Explain a column that is text or JSON, although most of its first values look like numbers."""
         if not is_text(self.type()) or not len(self._sample):
             return None
@@ -92,6 +95,26 @@ class TypeInference:
         if numeric.false_count:
             return f"it has values such as {self._sample[pc.index(numeric, False).as_py()].as_py()[:40]!r}"
         return "some are stored as text" if holds(self._sample, b'"') else "not all of its values are"
+
+    def surprise(self, name: str) -> str | None:
+        """Explain a type that the way in which the file was saved may have changed, going by a sample."""
+        if reason := self._why_not_numbers():
+            advice = "For numbers, create the table first, or give the File a null_text or units."
+            return f"looks like numbers, but is kept as written, as {reason}. {advice}"
+        if not (is_number(self.type()) and len(self._sample)):
+            return None
+        first = self._sample[0].as_py()
+        if _NAMES_A_DAY.search(name) and all_match(self._sample, _DAY_NUMBER):
+            return (
+                f"is loaded as numbers, but values such as {first} look like a spreadsheet's day numbers. "
+                "For dates, format the column as dates and save the file again."
+            )
+        if all_match(self._sample, r"-?\d+\.0"):
+            return (
+                f"is loaded as decimals, as whole numbers such as {first} have a point. For integers, create "
+                "the table first."
+            )
+        return None
 
     def conclude(self) -> None:
         """Tell the column's parser how far the formats that it has found can be trusted."""

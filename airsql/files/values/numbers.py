@@ -12,6 +12,7 @@ from airsql.arrow.arrays import all_match, decimal_type, holds
 from airsql.arrow.errors import succeeds
 from airsql.arrow.numbers import NOT_FINITE, changed_by_float, count_digits, parse_numbers
 
+_USUAL_DIGITS = (38, 9)
 _SPACES = " \u00a0\u202f\u2009'\u2019"
 _PLAIN = rf"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|{NOT_FINITE})"
 
@@ -54,12 +55,14 @@ class NumberStats:
     fits_integer: bool = True
     fits_decimal: bool = True
     fits_float: bool = True
+    has_exponents: bool = False
 
     def add(self, text: pa.Array) -> None:
         """Take in numbers in the plain form."""
         self.fits_float = self.fits_float and not any(changed_by_float(text, text.cast(pa.float64())))
         if holds(text, b"eEnN"):
-            self.fits_integer = self.fits_decimal = False
+            self.fits_integer, self.has_exponents = False, True
+            self.fits_decimal = self.fits_decimal and succeeds(_as_usual_decimals, text)
             return
         self.whole_digits, self.scale = map(max, count_digits(text), (self.whole_digits, self.scale))
         if self.scale or (self.whole_digits > 18 and not succeeds(parse_numbers, text, pa.int64())):
@@ -69,7 +72,14 @@ class NumberStats:
         """Return a type that holds them all with room to spare, which may be text."""
         if self.fits_integer:
             return pa.int64()
-        for precision, scale in ((38, 9), (38, 20), (76, 38), (76, self.scale)):
+        wider = () if self.has_exponents else ((38, 20), (76, 38), (76, self.scale))
+        for precision, scale in (_USUAL_DIGITS, *wider):
             if self.fits_decimal and self.scale <= scale <= precision - self.whole_digits:
                 return decimal_type(precision, scale)
-        return pa.float64() if self.fits_float and not self.fits_decimal else pa.string()
+        return pa.float64() if self.fits_float and self.has_exponents else pa.string()
+
+
+def _as_usual_decimals(text: pa.Array) -> None:
+    # The first few values rule most columns of floats out, and exponents are slow to read.
+    for part in (text.slice(0, 16), text):
+        parse_numbers(part, decimal_type(*_USUAL_DIGITS))
