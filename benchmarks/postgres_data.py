@@ -29,7 +29,7 @@ from airflow.providers.postgres.hooks.postgres import PostgresHook
 
 from airsql.arrow.frames import from_frame, to_frame
 from airsql.backends.postgres.copy import pipe, read_batches, write_batches
-from airsql.backends.postgres.copy.streams import copy_in, copy_out
+from airsql.backends.postgres.copy.streams import Bytes, copy_in, copy_out
 from airsql.devtools.servers.postgres import Postgres
 from airsql.model.source import Batches
 from benchmarks.cpu import total_cpu
@@ -91,6 +91,11 @@ async def airsql_read(dsn: str, into: list[pd.DataFrame]) -> None:
     into.append(to_frame(table))
 
 
+def airsql_frame(dsn: str) -> pd.DataFrame:
+    asyncio.run(airsql_read(dsn, frames := []))
+    return frames[0]
+
+
 async def airsql_write(dsn: str, frame: pd.DataFrame) -> None:
     table = from_frame(frame)
 
@@ -108,10 +113,13 @@ async def airsql_pipe(dsn: str, columns: list[str]) -> None:
 
 
 async def raw_read(dsn: str, into: list[bytes] | None = None) -> None:
-    async with transaction(dsn) as connection, copy_out(connection, QUERY, RAW_BLOCK_BYTES) as blocks:
-        async for block in blocks:
-            if into is not None:
-                into.append(b"".join(block))
+    async def read(chunks: list[Bytes]) -> None:
+        if into is not None:
+            into.append(b"".join(chunks))
+
+    async with transaction(dsn) as connection, copy_out(connection, QUERY, RAW_BLOCK_BYTES, read) as blocks:
+        async for _ in blocks:
+            pass
 
 
 async def raw_write(dsn: str, columns: list[str], encoded: list[bytes]) -> None:
@@ -168,15 +176,14 @@ def create(server: Postgres, columns: list[str], rows: int) -> None:
 
 
 def measure(server: Postgres, rows: int, repeat: int) -> dict[str, dict[str, Timing]]:
-    dsn, hook, frames = server.dsn(), QuietHook("benchmark"), []
-    asyncio.run(airsql_read(dsn, frames))
-    frame, encoded = frames[0], []
+    dsn, hook = server.dsn(), QuietHook("benchmark")
+    frame, encoded = airsql_frame(dsn), []
     asyncio.run(raw_read(dsn, encoded))
     some = hook.get_records(f"{QUERY} LIMIT {max(int(rows * INSERT_ROWS_SHARE), 1)}")
     contenders = {
         ("read", "hook"): (partial(hook.get_df, QUERY), None),
         ("write", "hook"): (partial(hook.insert_rows, "target", some), "target"),
-        ("read", "airsql"): (lambda: asyncio.run(airsql_read(dsn, [])), None),
+        ("read", "airsql"): (partial(airsql_frame, dsn), None),
         ("read", "ADBC"): (partial(adbc_read, dsn), None),
         ("read", "raw COPY"): (lambda: asyncio.run(raw_read(dsn)), None),
         ("write", "raw COPY"): (lambda: asyncio.run(raw_write(dsn, list(frame), encoded)), "target"),

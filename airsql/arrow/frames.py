@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from airsql.arrow import decimal_objects
 from airsql.arrow.arrays import (
     UNBOUNDED,
-    decimal_type,
     is_binary,
     is_list,
     is_text,
@@ -28,7 +28,6 @@ from airsql.arrow.arrays import (
 from airsql.arrow.convert import Limits, convert_batch
 from airsql.arrow.errors import naming_column
 from airsql.arrow.intervals import convert_intervals
-from airsql.arrow.numbers import count_digits
 from airsql.arrow.text import as_text, dumps
 from airsql.errors import AirsqlError
 from airsql.model.source import refuse_repeats
@@ -69,7 +68,8 @@ def _to_pandas(column: pa.ChunkedArray) -> Any:
     if type_ in (pa.string(), pa.large_string()):
         return pd.arrays.ArrowStringArray(column.cast(pa.large_string()))
     if _T.is_decimal(type_) and type_.precision > 18 and column.null_count < len(column):
-        return _decimal_objects(column)
+        # Arrow refuses most arithmetic on wide decimals, since the result's precision would pass its limit.
+        return pd.Series(decimal_objects.to_objects(column), dtype=object, copy=False)
     if _T.is_decimal256(type_):  # Empty, all NULL or narrow. Older pyarrow cannot read this dtype from XCom.
         column = column.cast(pa.decimal128(*((38, 9) if type_.precision > 18 else (18, type_.scale))))
     if is_list(type_) and (lists := _lists(column.combine_chunks())) is not None:
@@ -87,34 +87,19 @@ def _to_pandas(column: pa.ChunkedArray) -> Any:
 def _to_numpy_backed(column: pa.ChunkedArray) -> Any:
     """Unlike Arrow's own conversion, this is quick beside NULLs and gives memory that can be written to."""
     type_ = column.type
-    chunks = [chunk for chunk in column.chunks if len(chunk)]
+    # This is always a copy, and Arrow's allocator has memory at hand where numpy's must ask the system.
+    whole = pa.concat_arrays([*column.chunks, pa.array([], type_)])
+    data, missing = whole.buffers()[1], ~validity(whole)
+    if _T.is_boolean(type_):
+        bare = pa.Array.from_buffers(type_, len(whole), [None, data])
+        return pd.arrays.BooleanArray(bare.to_numpy(zero_copy_only=False), missing)
     code = "i8" if _T.is_temporal(type_) else type_.to_pandas_dtype()
-    bare = (
-        pa.Array.from_buffers(pa.from_numpy_dtype(code), len(c), [None, c.buffers()[1]], 0, c.offset)
-        for c in chunks
-    )
-    values = np.concatenate([np.empty(0, code), *(chunk.to_numpy(zero_copy_only=False) for chunk in bare)])
-    missing = ~np.concatenate([np.empty(0, bool), *map(validity, chunks)])
+    values = np.require(np.frombuffer(data, code, len(whole)), requirements="W")
     if not _T.is_temporal(type_):
-        return (pd.arrays.BooleanArray if _T.is_boolean(type_) else pd.arrays.IntegerArray)(values, missing)
+        return pd.arrays.IntegerArray(values, missing)
     np.putmask(values, missing, pd.NaT.value)
     times = pd.array(values.view(f"{'M' if _T.is_timestamp(type_) else 'm'}8[{type_.unit}]"), copy=False)
-    return times.tz_localize("UTC").tz_convert(type_.tz) if getattr(type_, "tz", None) else times
-
-
-def _decimal_objects(column: pa.ChunkedArray) -> pd.Series:
-    """Arrow refuses most arithmetic on wide decimals, since the result's precision would pass its limit."""
-    objects, start = np.empty(len(column), object), 0
-    for chunk in column.chunks:
-        encoded = chunk.drop_null().dictionary_encode()  # Equal values share one object.
-        # The scale 38 is given to numbers that declare none, so their trailing zeros mean nothing.
-        texts = (
-            as_text(encoded.dictionary) if chunk.type.scale == 38 else encoded.dictionary.cast(pa.string())
-        )
-        distinct = np.fromiter(map(Decimal, texts.to_numpy(False)), object, len(texts))
-        objects[start + np.flatnonzero(validity(chunk))] = distinct.take(encoded.indices.to_numpy())
-        start += len(chunk)
-    return pd.Series(objects, dtype=object, copy=False)
+    return times.view(pd.DatetimeTZDtype(type_.unit, type_.tz)) if getattr(type_, "tz", None) else times
 
 
 def _lists(lists: pa.Array) -> pa.Array | None:
@@ -216,16 +201,20 @@ def _to_arrow(values: pd.Series | pd.Index) -> pa.Array | pa.ChunkedArray:
     if values.dtype != object:
         return pa.array(values)
     objects = values.to_numpy()
-    valid = ~pd.isna(objects)
-    rows, missing = np.flatnonzero(valid), objects[~valid].tolist()
-    if missing.count(None) < len(missing) and Decimal in set(map(type, missing)):
-        raise ValueError("it holds a Decimal that is NaN")
-    present = _from_objects(objects.take(rows).tolist())
-    if not missing:
-        return present
+    # An array of objects holds their addresses, so the usual mark of a missing value is found at once.
+    valid = np.frombuffer(objects.tobytes(), np.uintp) != id(None)
+    present = objects.take(rows := valid.nonzero()[0])
+    if (missing := pd.isna(present)).any():
+        if Decimal in set(map(type, present[missing])):
+            raise ValueError("it holds a Decimal that is NaN")
+        valid[rows[missing]] = False
+        rows, present = rows[~missing], present[~missing]
+    array = _from_objects(present.tolist())
+    if len(rows) == len(objects):
+        return array
     places = np.zeros(len(objects), np.int64)
     places[rows] = np.arange(len(rows))
-    return present.take(_with_validity(pa.array(places), valid))
+    return array.take(_with_validity(pa.array(places), valid))
 
 
 def _with_validity(values: pa.Array, valid: Any) -> pa.Array:
@@ -237,11 +226,11 @@ def _with_validity(values: pa.Array, valid: Any) -> pa.Array:
 def _from_numpy_backed(values: pd.Series | pd.Index) -> pa.Array:
     """Arrow's own conversion is slow beside NULLs."""
     type_ = pa.array(values.array[:0]).type
-    if _T.is_temporal(type_):
-        data = np.ascontiguousarray(values.array.asi8)
-    else:
-        data = np.ascontiguousarray(values.to_numpy(type_.to_pandas_dtype(), na_value=0))
-    return _with_validity(pa.array(data), ~np.asarray(values.isna())).view(type_)
+    # A nullable array's own numbers are private, but spare a copy in which the NULLs are filled.
+    data = values.array.asi8 if _T.is_temporal(type_) else getattr(values.array, "_data", None)
+    if not isinstance(data, np.ndarray):
+        data = values.to_numpy(type_.to_pandas_dtype(), na_value=0)
+    return _with_validity(pa.array(np.ascontiguousarray(data)), ~np.asarray(values.isna())).view(type_)
 
 
 def _kind(type_: type) -> str:
@@ -259,15 +248,8 @@ def _from_objects(objects: list[Any]) -> pa.Array:
     if kinds & {"datetime", "time", "timedelta"}:
         return _from_times(objects, *kinds)
     if "Decimal" in kinds or (kinds == {"int"} and not -(2**63) <= min(objects) <= max(objects) < 2**63):
-        return _from_decimals(objects)
+        return decimal_objects.from_objects(objects)
     return pa.array(objects)
-
-
-def _from_decimals(numbers: list[Any]) -> pa.Array:
-    """Going through text is several times faster than Arrow's own inference."""
-    texts = pa.array([text if "E" not in text else f"{Decimal(text):f}" for text in map(str, numbers)])
-    whole, scale = count_digits(texts)
-    return texts.cast(decimal_type(max(whole + scale, 1), scale))
 
 
 def _from_times(objects: list[Any], kind: str) -> pa.Array:

@@ -157,6 +157,19 @@ async def row_description(pg: asyncpg.Connection, sql: str) -> list[tuple[str, i
     return [(field[0].decode(), field[3] & 0xFFFFFFFF, field[5]) for field in fields]
 
 
+@contextmanager
+def large_reads(pg: asyncpg.Connection, size: int) -> Iterator[None]:
+    """Take so many bytes from the socket at a time, if it is one of asyncio's own and has no TLS."""
+    is_adjustable = hasattr(type(transport := pg._transport), "max_size")
+    if is_adjustable:
+        transport.max_size = size
+    try:
+        yield
+    finally:
+        if is_adjustable:
+            del transport.max_size
+
+
 async def copy_from(pg: asyncpg.Connection, sql: str, chunks: AsyncIterator[Any]) -> str:
     """Run a COPY FROM STDIN as it is written, and return its status."""
     protocol = pg._protocol

@@ -14,7 +14,7 @@ from airsql.arrow.grouping import by_kind
 from airsql.backends.postgres.client.describing import PgColumn
 from airsql.backends.postgres.copy.catalog import quote
 from airsql.backends.postgres.copy.numerics import decode_numerics
-from airsql.backends.postgres.copy.rows import Fields, RowBuffer, Vector
+from airsql.backends.postgres.copy.rows import Fields, RowBuffer, Vector, not_null
 from airsql.backends.postgres.copy.streams import Bytes
 from airsql.backends.postgres.copy.types import EPOCH_DAYS
 from airsql.errors import AirsqlError
@@ -38,9 +38,7 @@ def decode(chunks: Sequence[Bytes], columns: Sequence[PgColumn], schema: pa.Sche
     types = schema.types
 
     def read(places: Sequence[int]) -> pa.Array:
-        column, together = columns[places[0]], fields[places[0]]
-        if len(places) > 1:
-            together = Fields(*map(np.concatenate, zip(*(fields[place] for place in places), strict=True)))
+        column, together = columns[places[0]], Fields.joined([fields[place] for place in places])
         try:
             return (_lists if column.is_array else _values)(buffer, together, column.kind, types[places[0]])
         except ValueError as error:
@@ -68,29 +66,20 @@ def _bits(flags: Vector) -> pa.Buffer:
 def _values(buffer: RowBuffer, fields: Fields, kind: str, type_: pa.DataType) -> pa.Array:
     if isinstance(type_, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(type_, _values(buffer, fields, kind, type_.storage_type))
-    valid, begins = fields
-    validity = None if len(begins) == len(valid) else _bits(valid)
+    total, rows, begins, sizes = fields
+    validity = None if rows is None else _bits(fields.valid())
     if kind in _WIDTHS or kind == "numeric":
-        values = _spread(_fixed(buffer, begins, kind, type_), valid)
+        values = fields.spread(_fixed(buffer, begins, kind, type_))
         data = _bits(values) if kind == "bool" else pa.py_buffer(values)
-        return pa.Array.from_buffers(type_, len(valid), [validity, data])
+        return pa.Array.from_buffers(type_, total, [validity, data])
     version = int(kind == "jsonb")
-    _, offsets, data = buffer.pieces(begins + version, begins + buffer.read("i4", begins - 4)).buffers()
-    if validity is not None:
-        repeats = np.diff(np.flatnonzero(valid), prepend=-1, append=len(valid))
+    _, offsets, data = buffer.pieces(begins + version, begins + sizes).buffers()
+    if rows is not None:
+        repeats = np.diff(rows, prepend=-1, append=total)
         offsets = pa.py_buffer(np.frombuffer(offsets, np.int32, len(repeats)).repeat(repeats))
-    strings = pa.Array.from_buffers(type_, len(valid), [validity, offsets, data])
+    strings = pa.Array.from_buffers(type_, total, [validity, offsets, data])
     # The padding of a char(n) is no part of its value, and Postgres drops it in a cast to text.
     return pc.ascii_rtrim(strings, " ") if kind == "bpchar" else strings
-
-
-def _spread(present: Vector, valid: Vector) -> Vector:
-    """Put a zero in the place of each NULL."""
-    if len(present) == len(valid):
-        return present
-    values = np.zeros(len(valid), present.dtype)
-    values[np.flatnonzero(valid)] = present
-    return values
 
 
 def _fixed(buffer: RowBuffer, positions: Vector, kind: str, type_: pa.DataType) -> Vector:
@@ -139,9 +128,11 @@ def _lists(buffer: RowBuffer, lists: Fields, kind: str, type_: pa.DataType) -> p
     else:
         fields = _walk(buffer.data.data, positions + 20, counts)
     valid = buffer.data[fields] != 0xFF
-    elements = _values(buffer, Fields(valid, fields[valid] + 4), kind, type_.value_type)
-    offsets = offsets_of(_spread(counts, lists.valid))
-    return pa.ListArray.from_arrays(offsets, elements, type_, mask=pa.array(~lists.valid))
+    begins = fields[valid] + 4
+    sizes = None if kind in _WIDTHS else buffer.read("u4", begins - 4)
+    elements = _values(buffer, Fields(len(valid), not_null(valid), begins, sizes), kind, type_.value_type)
+    offsets = offsets_of(lists.spread(counts))
+    return pa.ListArray.from_arrays(offsets, elements, type_, mask=pa.array(~lists.valid()))
 
 
 def _walk(data: memoryview, firsts: Vector, counts: Vector) -> Vector:

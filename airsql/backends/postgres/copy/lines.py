@@ -27,6 +27,7 @@ from airsql.backends.postgres.copy.streams import Bytes
 
 _T = pa.types
 _UTC = "+00:00"
+_WINDOW = 1 << 18  # So many bytes are searched at a time, to stay in the processor's cache.
 # Between these sizes, Postgres and Arrow both print a float as its shortest digits and with no exponent.
 _PLAIN_FLOATS = {pa.float32(): (2e-4, 1e6), pa.float64(): (2e-4, 1e10)}
 
@@ -76,7 +77,7 @@ class Lines:
     def finish(self, chunks: Sequence[Bytes]) -> pa.RecordBatch:
         """Return whole rows of COPY's output as lines, each with its line break."""
         buffer, width = RowBuffer(chunks), len(self._columns)
-        bounds = np.append(-1, _separators(buffer, self._delimiter))
+        bounds = _separators(buffer, self._delimiter)
         before, after = bounds[:-1].reshape(-1, width), bounds[1:].reshape(-1, width)
         edits = []
         for type_, places in self._inspected.items():
@@ -106,17 +107,27 @@ def _spelt(name: str, column: PgColumn, type_: pa.DataType) -> str:
 
 
 def _separators(buffer: RowBuffer, delimiter: str) -> Vector:
-    """Return where the delimiters and line breaks are that follow an even number of quotes."""
-    data = buffer.data[: (buffer.size + 63) // 64 * 64]
-    # A running XOR over one bit for each byte: first within each word of 64, and then from word to word.
-    odd = np.packbits(data == ord('"'), bitorder="little").view("<u8")
-    for power in range(6):
-        odd ^= odd << 2**power
-    odd[1:] ^= -np.bitwise_xor.accumulate(odd[:-1] >> 63)
-    found = data == ord(delimiter)
-    found |= data == ord("\n")
-    found &= np.unpackbits(~odd.view(np.uint8), bitorder="little").view(bool)
-    return np.flatnonzero(found)
+    """Return -1, and then where the delimiters and line breaks are that follow an even number of quotes."""
+    places, is_open = [np.array([-1])], np.uint64(0)
+    for start in range(0, buffer.size, _WINDOW):
+        data = buffer.data[start : start + min(_WINDOW, (buffer.size - start + 63) // 64 * 64)]
+        # A running XOR over one bit for each byte: first within each word of 64, and then from word to word.
+        odd = _bits(data == ord('"'))
+        odd[0] ^= is_open
+        for power in range(6):
+            odd ^= odd << 2**power
+        odd[1:] ^= -np.bitwise_xor.accumulate(odd[:-1] >> 63)
+        is_open = odd[-1] >> np.uint64(63)
+        found = data == ord(delimiter)
+        found |= data == ord("\n")
+        if ((bits := _bits(found)) & odd).any():
+            found = np.unpackbits((bits & ~odd).view(np.uint8), bitorder="little").view(bool)
+        places.append(found.nonzero()[0] + start)
+    return np.concatenate(places)
+
+
+def _bits(flags: Vector) -> Vector:
+    return np.packbits(flags, bitorder="little").view("<u8")
 
 
 def _unfit(data: Vector, begins: Vector, ends: Vector, type_: pa.DataType) -> tuple[Vector, str]:

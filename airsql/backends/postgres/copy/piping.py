@@ -11,7 +11,7 @@ from airsql import lazy
 from airsql.backends.postgres.client.describing import PgColumn, query_columns
 from airsql.backends.postgres.client.server_settings import PORTABLE_OUTPUT, overriding
 from airsql.backends.postgres.copy.catalog import printed, quote, reselect, statement, table_columns
-from airsql.backends.postgres.copy.streams import Bytes, Progress, copy_in, copy_out
+from airsql.backends.postgres.copy.streams import Bytes, Progress, copy_in, copy_out, joined
 
 _BLOCK_BYTES = 1 << 19
 _NUMBERS = ("numeric", "int2", "int4", "int8", "float4", "float8")
@@ -55,7 +55,7 @@ async def pipe(
         if differing:
             as_text = {i: f"c{i}::{targets[i].type}" for i in differing}
             sql, _ = await convert(source_connection, sql, sources, as_text)
-        async with copy_out(source_connection, statement(sql), _BLOCK_BYTES) as blocks:
+        async with copy_out(source_connection, statement(sql), _BLOCK_BYTES, joined) as blocks:
             return await _forward(blocks, target_connection, quoted_table, columns, progress)
 
 
@@ -85,7 +85,7 @@ def _as_text(position: int, source: PgColumn, target: PgColumn) -> str:
 
 
 async def _forward(
-    blocks: AsyncIterator[list[Bytes]],
+    blocks: AsyncIterator[bytes],
     connection: asyncpg.Connection,
     table: str,
     names: Sequence[str],
@@ -96,8 +96,8 @@ async def _forward(
     async def chunks() -> AsyncIterator[Bytes]:
         nonlocal size
         async for block in blocks:
-            yield (joined := b"".join(block))
-            size += len(joined)
+            yield block
+            size += len(block)
             if progress:
                 progress(0, size)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,18 +13,20 @@ import asyncpg
 import pyarrow as pa
 
 from airsql.arrow.arrays import NUMERALS, UNBOUNDED, is_number
+from airsql.backends.postgres.client import driver
 from airsql.backends.postgres.client.describing import PgColumn, query_columns
 from airsql.backends.postgres.client.server_settings import OUTPUT_IS_EXACT, PORTABLE_OUTPUT, overriding
 from airsql.backends.postgres.copy.catalog import printed, reselect, statement
 from airsql.backends.postgres.copy.decoding import decode
 from airsql.backends.postgres.copy.lines import Lines, suits_lines
-from airsql.backends.postgres.copy.streams import Bytes, copy_out
+from airsql.backends.postgres.copy.streams import copy_out
 from airsql.backends.postgres.copy.types import POSTGRES_TYPE, TEXT_KINDS, arrow_type, checked_overrides
 from airsql.errors import AirsqlError
 from airsql.model.source import Batches
 
-BATCH_BYTES = 4 << 20
-_LINES_BYTES = 2 << 20
+BATCH_BYTES = 2 << 20
+_READ_BYTES = 1 << 20
+_MANY_COLUMNS = 64  # Each column has a fixed cost in each batch, so so many get batches of twice the size.
 
 _NOT_FOR_COPY = re.compile(r"(?:\s|--.*|/\*[\s\S]*?\*/)*+(?:explain|show)\b", re.IGNORECASE)
 
@@ -74,14 +76,16 @@ async def read_batches(
             await stack.enter_async_context(overriding(connection, PORTABLE_OUTPUT))
         if delimiter and suits_lines(schema) and await connection.fetchval(f"SELECT {OUTPUT_IS_EXACT}"):
             lines = Lines(columns, schema, delimiter)
-            copy = copy_out(connection, lines.query(sql), _LINES_BYTES, lines.options())
-            schema, read = lines.schema, lines.finish
+            finish = partial(anyio.to_thread.run_sync, lines.finish)
+            copy = copy_out(connection, lines.query(sql), BATCH_BYTES, finish, lines.options())
+            schema = lines.schema
         else:
             if as_text:
                 sql, columns = await convert(connection, sql, columns, as_text)
-            copy = copy_out(connection, statement(sql), BATCH_BYTES)
-            read = partial(decode, columns=columns, schema=schema)
-        yield Batches(schema, _in_a_thread(read, await stack.enter_async_context(copy)))
+            read = partial(anyio.to_thread.run_sync, partial(decode, columns=columns, schema=schema))
+            copy = copy_out(connection, statement(sql), BATCH_BYTES << (len(columns) >= _MANY_COLUMNS), read)
+        stack.enter_context(driver.large_reads(connection, _READ_BYTES))
+        yield Batches(schema, await stack.enter_async_context(copy))
 
 
 async def convert(
@@ -122,13 +126,6 @@ def _field(column: PgColumn, numerals: bool) -> pa.Field:
     return pa.field(
         column.name, pa.string() if (twin := arrow_type(column)) is None else twin, metadata=metadata
     )
-
-
-async def _in_a_thread(
-    read: Callable[[list[Bytes]], pa.RecordBatch], blocks: AsyncIterator[list[Bytes]]
-) -> AsyncIterator[pa.RecordBatch]:
-    async for block in blocks:
-        yield await anyio.to_thread.run_sync(read, block)
 
 
 async def _fetch(

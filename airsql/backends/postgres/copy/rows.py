@@ -14,7 +14,7 @@ Vector = npt.NDArray[Any]
 # Reads that overshoot the last row land here, and see an impossible length.
 _PADDING = b"\x80" * 64
 _CHECK_EVERY = 8  # How many columns lie between two checks for false rows. These only save work.
-_WINDOW = 1 << 18  # So many bytes are searched at a time, to stay in the processor's cache.
+_WINDOW = 1 << 19  # So many bytes are searched at a time, to stay in the processor's cache.
 
 
 def at_every_byte(data: Vector, dtype: npt.DTypeLike) -> Vector:
@@ -27,25 +27,63 @@ def binary_array(offsets: Vector, data: Vector | pa.Buffer) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 
 
-def _where(flags: Vector) -> Vector | slice:
-    """Return the quickest index for the places whose flag is set."""
-    return slice(None) if flags.all() else np.flatnonzero(flags)
-
-
 class Fields(NamedTuple):
-    """Which fields of a column are not NULL, and where the value of each of those begins."""
+    """The fields of a column that are not NULL.
 
-    valid: Vector
+    :param total: How many fields there are, with the NULLs.
+    :param rows: The index of each among those, or ``None`` if none is NULL.
+    :param begins: Where each value begins.
+    :param sizes: Each value's length, or ``None`` if its type fixes that.
+    """
+
+    total: int
+    rows: Vector | None
     begins: Vector
+    sizes: Vector | None
 
-    def only(self, wanted: Vector) -> Fields:
-        """Keep the rows whose flag is set."""
-        valid = self.valid[wanted]
-        if len(self.begins) == len(wanted):
-            return Fields(valid, self.begins[wanted])
-        if np.count_nonzero(valid) == len(self.begins):
-            return Fields(valid, self.begins)
-        return Fields(valid, self.begins[wanted[np.flatnonzero(self.valid)]])
+    @classmethod
+    def joined(cls, columns: Sequence[Fields]) -> Fields:
+        """Put columns of one type and length end to end."""
+        if len(columns) == 1:
+            return columns[0]
+        total, rows, sizes = columns[0].total, None, None
+        if any(column.rows is not None for column in columns):
+            each = (np.arange(total) if column.rows is None else column.rows for column in columns)
+            rows = np.concatenate([own + place * total for place, own in enumerate(each)])
+        if known := [column.sizes for column in columns if column.sizes is not None]:
+            sizes = np.concatenate(known)
+        return cls(total * len(columns), rows, np.concatenate([column.begins for column in columns]), sizes)
+
+    def spread(self, values: Vector) -> Vector:
+        """Given a value for each of these fields, put a zero in the place of each NULL."""
+        if self.rows is None:
+            return values
+        whole = np.zeros(self.total, values.dtype)
+        whole[self.rows] = values
+        return whole
+
+    def valid(self) -> Vector:
+        return self.spread(np.ones(len(self.begins), bool))
+
+
+def not_null(valid: Vector) -> Vector | None:
+    """Return the ``rows`` of fields with these flags."""
+    return None if valid.all() else valid.nonzero()[0]
+
+
+def _only(columns: Sequence[Fields], wanted: Vector) -> list[Fields]:
+    """Keep the rows whose flag is set."""
+    total, numbers, kept = int(np.count_nonzero(wanted)), None, []
+    for _, rows, begins, sizes in columns:
+        flags = wanted if rows is None else wanted.take(rows)
+        if not flags.all():
+            rows, begins, sizes = (part if part is None else part[flags] for part in (rows, begins, sizes))
+        if rows is not None and len(rows) < total:
+            numbers = np.cumsum(wanted) - 1 if numbers is None else numbers
+            kept.append(Fields(total, numbers.take(rows), begins, sizes))
+        else:
+            kept.append(Fields(total, None, begins, sizes))
+    return kept
 
 
 class RowBuffer:
@@ -76,24 +114,30 @@ class RowBuffer:
         :param widths: The byte width of each column's type, where that is fixed.
         """
         starts = self._candidates(len(widths), widths[0])
-        positions = starts + 2
+        # These leave out the lengths passed so far, which every row has, and so need no step for a NULL.
+        positions, passed = starts.copy(), 2
         found: list[Fields] = []
         for column, width in enumerate(widths):
-            valid = self.data.take(positions, mode="clip") != 0xFF  # A length of -1 is NULL.
-            rows = _where(valid)
-            positions += 4
-            found.append(Fields(valid, begins := positions[rows].copy()))
+            # A length of -1 is NULL.
+            rows = not_null(self.data[min(passed, self.size) :].take(positions, mode="clip") != 0xFF)
+            passed += 4
+            present = positions if rows is None else positions.take(rows)
+            begins, sizes = present + passed, None
             is_checked = column % _CHECK_EVERY == 1
-            if width and not is_checked:
-                positions[rows] += width
-                continue
-            sizes = self.read("u4", np.minimum(begins - 4, self.size))
-            positions[rows] += np.where(sizes == width, sizes, self.size) if width else sizes
-            if is_checked and np.count_nonzero(possible := positions <= self.size) < 0.8 * len(starts):
-                starts, positions = starts[possible], positions[possible]
-                found = [fields.only(possible) for fields in found]
-        true = _chain(starts, positions)
-        return found if true.all() else [fields.only(true) for fields in found]
+            if is_checked or not width:
+                sizes = self.read("u4", np.minimum(begins - 4, self.size))
+                present += np.where(sizes == width, sizes, self.size) if width else sizes
+            else:
+                present += width
+            if rows is not None:
+                positions[rows] = present
+            found.append(Fields(len(starts), rows, begins, None if width else sizes))
+            if is_checked and np.count_nonzero(possible := positions <= self.size - passed) < 0.8 * len(
+                starts
+            ):
+                starts, positions, found = starts[possible], positions[possible], _only(found, possible)
+        true = _chain(starts, positions + passed)
+        return found if true.all() else _only(found, true)
 
     def _candidates(self, count: int, first_width: int | None) -> Vector:
         found = []
@@ -111,13 +155,14 @@ def _places(window: Vector, count: int) -> Vector:
     """Return where a 16-bit number may begin. The window has a multiple of 8 bytes, and one more."""
     high, low = divmod(count, 256)
     flags = window[1:] == low
-    if np.count_nonzero(flags) > len(flags) // 256:
-        flags &= window[:-1] == high
-        return np.flatnonzero(flags)
     words = flags.view(np.uint64)  # Long rows are passed eight bytes at a time.
-    found = np.flatnonzero(words != 0)
-    within = np.flatnonzero(words[found].view(bool))
-    places: Vector = found[within >> 3] * 8 + (within & 7)
+    has_any = words != 0
+    if np.count_nonzero(has_any) > len(flags) // 256:
+        flags &= window[:-1] == high
+        return flags.nonzero()[0]
+    found = has_any.nonzero()[0]
+    within = words.take(found).view(bool).nonzero()[0]
+    places: Vector = found.take(within >> 3) * 8 + (within & 7)
     return places
 
 

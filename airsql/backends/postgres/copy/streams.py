@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import asyncpg
-from anyio.abc import AsyncResource, ObjectReceiveStream, ObjectSendStream
+from anyio.abc import AsyncResource, ObjectReceiveStream
 
 from airsql.backends.postgres.client import driver
 from airsql.backends.postgres.copy.catalog import quote
@@ -28,6 +28,8 @@ _TRAILER = b"\xff\xff"
 _INVALID_ROW = bytes(2)  # In both formats.
 _SMALL_CHUNK = 1 << 16
 _STOP_SECONDS = 5
+
+_Block = TypeVar("_Block")
 
 
 @asynccontextmanager
@@ -59,21 +61,41 @@ async def _running(
 
 @asynccontextmanager
 async def copy_out(
-    connection: asyncpg.Connection, sql: str, block_bytes: int, options: Mapping[str, Any] = BINARY
-) -> AsyncIterator[AsyncIterator[list[Bytes]]]:
-    """Stream a query's rows through COPY, as lists of chunks that hold whole rows and no more.
+    connection: asyncpg.Connection,
+    sql: str,
+    block_bytes: int,
+    read: Callable[[list[Bytes]], Awaitable[_Block]],
+    options: Mapping[str, Any] = BINARY,
+) -> AsyncIterator[AsyncIterator[_Block]]:
+    """Stream a query's rows through COPY, a block at a time.
 
     The query starts at the first read. On a clean exit it runs to its end, so that the transaction stays
     usable; on an exception it is cancelled.
 
+    :param read: Makes a block of chunks that hold whole rows and no more. Meanwhile the next rows wait in the
+        socket, which costs less than to receive them beside a thread that also needs the interpreter.
     :param options: COPY's options, as asyncpg names them.
     """
-    sender, receiver = anyio.create_memory_object_stream[list[Bytes]](1)
+    sender, receiver = anyio.create_memory_object_stream[_Block | Exception](1)
 
-    async def blocks(stack: AsyncExitStack) -> AsyncIterator[list[Bytes]]:
-        copy = _send_blocks(connection, sql, block_bytes, options, sender)
-        task = await stack.enter_async_context(_running(connection, copy, receiver))
+    async def send(chunks: list[Bytes]) -> None:
+        if sender.statistics().open_receive_streams:
+            try:
+                block: _Block | Exception = await read(chunks)
+            except Exception as error:
+                block = error
+            with suppress(anyio.BrokenResourceError):
+                await sender.send(block)
+
+    async def copy() -> str:
+        async with sender:
+            return await _send_blocks(connection, sql, block_bytes, options, send)
+
+    async def blocks(stack: AsyncExitStack) -> AsyncIterator[_Block]:
+        task = await stack.enter_async_context(_running(connection, copy(), receiver))
         async for block in receiver:
+            if isinstance(block, Exception):
+                raise block
             yield block
         await asyncio.wait([task])
         task.result()
@@ -83,37 +105,37 @@ async def copy_out(
             yield blocks(stack)
 
 
+async def joined(chunks: list[Bytes]) -> bytes:
+    """Read a block as its bytes."""
+    return b"".join(chunks)
+
+
 async def _send_blocks(
     connection: asyncpg.Connection,
     sql: str,
     block_bytes: int,
     options: Mapping[str, Any],
-    sender: ObjectSendStream[list[Bytes]],
+    send: Callable[[list[Bytes]], Awaitable[None]],
 ) -> str:
     chunks: list[Bytes] = []
     size, skip = 0, len(_HEADER) if options == BINARY else 0
-
-    async def send() -> None:
-        with suppress(anyio.BrokenResourceError):
-            await sender.send(chunks)
 
     async def receive(chunk: bytearray) -> None:
         # Postgres sends one message a row, and asyncpg passes on whole messages.
         nonlocal chunks, size, skip
         if size >= block_bytes:
-            await send()
+            await send(chunks)
             chunks, size = [], 0
         chunks.append(memoryview(chunk)[skip:])
         size, skip = size + len(chunk), 0
         if len(chunk) < _SMALL_CHUNK and size > _SMALL_CHUNK:
             await asyncio.sleep(0.001)  # Being woken for each 8 kB that the server writes slows both sides.
 
-    async with sender:
-        status: str = await connection.copy_from_query(sql, output=receive, **options)
-        if options == BINARY:
-            chunks[-1] = chunks[-1][: -len(_TRAILER)]
-        if any(chunks):
-            await send()
+    status: str = await connection.copy_from_query(sql, output=receive, **options)
+    if options == BINARY:
+        chunks[-1] = chunks[-1][: -len(_TRAILER)]
+    if any(chunks):
+        await send(chunks)
     return status
 
 

@@ -55,7 +55,10 @@ async def write_batches(
     async def chunks() -> AsyncIterator[Bytes]:
         rows = size = 0
         async for batch in batches:
-            for part in slices(batch, _SLICE_BYTES):
+            parts = list(slices(batch, _SLICE_BYTES))
+            if parts and not rows:  # The server has nothing to do until the first part is encoded.
+                parts[:1] = slices(parts[0], _SLICE_BYTES // 4)
+            for part in parts:
                 data = await anyio.to_thread.run_sync(encode, part, rows)
                 yield data
                 rows, size = rows + part.num_rows, size + len(data)

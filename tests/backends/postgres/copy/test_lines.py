@@ -76,7 +76,7 @@ async def fill(connection, types, rows):
 
 @pytest.mark.parametrize("delimiter", ",;|\t")
 async def test_edge_values_of_every_type_give_the_same_bytes(connection, monkeypatch, delimiter):
-    monkeypatch.setattr("airsql.backends.postgres.copy.reading._LINES_BYTES", 1)
+    monkeypatch.setattr("airsql.backends.postgres.copy.reading.BATCH_BYTES", 1)
     await connection.execute("SET LOCAL TimeZone = 'Asia/Kathmandu'")
     chance = random.Random(delimiter)
     types = chance.sample([*EDGES] * 2, 2 * len(EDGES))

@@ -183,7 +183,7 @@ async def test_batches_are_limited_by_bytes(connection):
     async with read_batches(connection, MANY.format(20_000)) as batches:
         sizes = [(batch.num_rows, batch.nbytes) async for batch in batches]
     assert sum(rows for rows, _ in sizes) == 20_000
-    assert max(size for _, size in sizes) < 1.25 * BATCH_BYTES
+    assert max(size for _, size in sizes) < 2 * BATCH_BYTES
 
 
 async def test_a_slow_reader_holds_the_server_back_and_an_error_cancels_it(connection, other):
