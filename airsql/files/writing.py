@@ -208,15 +208,15 @@ class _ShardEncoder:
 async def _encode(batches: Batches, shards: _ShardEncoder) -> AsyncGenerator[_Piece, None]:
     """Encode in a thread, while the caller's task reads later rows and stores earlier bytes."""
     queued: deque[tuple[asyncio.Future[list[_Piece]], int]] = deque()
-    held = 0
+    held, limit = 0, 0  # The first bytes are passed on at once, since a store is slow to begin a file.
     async with serial_thread(shards.drop) as thread:
         async for batch in batches:
             for part in slices(batch, _SLICE_BYTES):
                 queued.append((thread.run(shards.feed, part), size := part.nbytes + 16384))
                 held += size
-                while queued and (held > _QUEUED_BYTES or queued[0][0].done()):
+                while queued and (held > limit or queued[0][0].done()):
                     future, size = queued.popleft()
-                    held -= size
+                    held, limit = held - size, _QUEUED_BYTES
                     for piece in await future:
                         yield piece
         queued.append((thread.run(shards.end), 0))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from airsql.backends.postgres.client.server_settings import OUTPUT_IS_EXACT, POR
 from airsql.backends.postgres.copy.catalog import printed, reselect, statement
 from airsql.backends.postgres.copy.decoding import decode
 from airsql.backends.postgres.copy.lines import Lines, suits_lines
-from airsql.backends.postgres.copy.streams import copy_out
+from airsql.backends.postgres.copy.streams import Bytes, copy_out
 from airsql.backends.postgres.copy.types import POSTGRES_TYPE, TEXT_KINDS, arrow_type, checked_overrides
 from airsql.errors import AirsqlError
 from airsql.model.source import Batches
@@ -76,13 +76,14 @@ async def read_batches(
             await stack.enter_async_context(overriding(connection, PORTABLE_OUTPUT))
         if delimiter and suits_lines(schema) and await connection.fetchval(f"SELECT {OUTPUT_IS_EXACT}"):
             lines = Lines(columns, schema, delimiter)
-            finish = partial(anyio.to_thread.run_sync, lines.finish)
-            copy = copy_out(connection, lines.query(sql), BATCH_BYTES, finish, lines.options())
+            copy = copy_out(
+                connection, lines.query(sql), BATCH_BYTES, _in_a_thread(lines.finish), lines.options()
+            )
             schema = lines.schema
         else:
             if as_text:
                 sql, columns = await convert(connection, sql, columns, as_text)
-            read = partial(anyio.to_thread.run_sync, partial(decode, columns=columns, schema=schema))
+            read = _in_a_thread(partial(decode, columns=columns, schema=schema))
             copy = copy_out(connection, statement(sql), BATCH_BYTES << (len(columns) >= _MANY_COLUMNS), read)
         stack.enter_context(driver.large_reads(connection, _READ_BYTES))
         yield Batches(schema, await stack.enter_async_context(copy))
@@ -126,6 +127,12 @@ def _field(column: PgColumn, numerals: bool) -> pa.Field:
     return pa.field(
         column.name, pa.string() if (twin := arrow_type(column)) is None else twin, metadata=metadata
     )
+
+
+def _in_a_thread(
+    read: Callable[[list[Bytes]], pa.RecordBatch],
+) -> Callable[[list[Bytes]], Awaitable[pa.RecordBatch]]:
+    return lambda chunks: anyio.to_thread.run_sync(read, chunks)
 
 
 async def _fetch(

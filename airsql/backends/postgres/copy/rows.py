@@ -77,7 +77,8 @@ def _only(columns: Sequence[Fields], wanted: Vector) -> list[Fields]:
     for _, rows, begins, sizes in columns:
         flags = wanted if rows is None else wanted.take(rows)
         if not flags.all():
-            rows, begins, sizes = (part if part is None else part[flags] for part in (rows, begins, sizes))
+            begins = begins[flags]
+            rows, sizes = (part if part is None else part[flags] for part in (rows, sizes))
         if rows is not None and len(rows) < total:
             numbers = np.cumsum(wanted) - 1 if numbers is None else numbers
             kept.append(Fields(total, numbers.take(rows), begins, sizes))
@@ -159,7 +160,7 @@ def _places(window: Vector, count: int) -> Vector:
     has_any = words != 0
     if np.count_nonzero(has_any) > len(flags) // 256:
         flags &= window[:-1] == high
-        return flags.nonzero()[0]
+        return np.flatnonzero(flags)
     found = has_any.nonzero()[0]
     within = words.take(found).view(bool).nonzero()[0]
     places: Vector = found.take(within >> 3) * 8 + (within & 7)

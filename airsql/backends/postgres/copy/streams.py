@@ -119,13 +119,15 @@ async def _send_blocks(
 ) -> str:
     chunks: list[Bytes] = []
     size, skip = 0, len(_HEADER) if options == BINARY else 0
+    # Text is bound for a file, which a store is slow to begin, so its first block comes early.
+    enough = block_bytes if options == BINARY else min(block_bytes, _SMALL_CHUNK)
 
     async def receive(chunk: bytearray) -> None:
         # Postgres sends one message a row, and asyncpg passes on whole messages.
-        nonlocal chunks, size, skip
-        if size >= block_bytes:
+        nonlocal chunks, size, skip, enough
+        if size >= enough:
             await send(chunks)
-            chunks, size = [], 0
+            chunks, size, enough = [], 0, block_bytes
         chunks.append(memoryview(chunk)[skip:])
         size, skip = size + len(chunk), 0
         if len(chunk) < _SMALL_CHUNK and size > _SMALL_CHUNK:

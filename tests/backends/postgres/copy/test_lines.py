@@ -97,6 +97,12 @@ async def test_each_row_is_one_value_so_that_shards_end_between_rows(connection)
     assert lines == ['true,"\n""",1e-7\n', ",,\n", 'false,",",1e+10\n', 'true,"",1\n']
 
 
+async def test_quoted_separators_are_passed_over_across_the_windows_of_a_search(connection, monkeypatch):
+    monkeypatch.setattr("airsql.backends.postgres.copy.lines._WINDOW", 64)
+    texts = "repeat(E'a,\\n\"', n % 70)"
+    await check(connection, f"SELECT {texts} t, n / 1e7::float8 f FROM generate_series(1, 300) n")
+
+
 async def test_floats_have_the_same_digits(connection):
     chance = random.Random(1)
     numbers = [struct.unpack("d", chance.randbytes(8))[0] for _ in range(2000)]
