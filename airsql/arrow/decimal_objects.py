@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -12,6 +11,8 @@ import pyarrow as pa
 from airsql.arrow.arrays import decimal_type, holds, validity
 from airsql.arrow.numbers import count_digits
 from airsql.arrow.text import as_text
+
+HOLDS_NAN = "it holds a Decimal that is NaN"
 
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, capitals=1, clamp=0)
 
@@ -32,10 +33,12 @@ def to_objects(column: pa.ChunkedArray) -> npt.NDArray[np.object_]:
     return objects
 
 
-def from_objects(numbers: list[Any]) -> pa.Array:
-    """Return ``Decimal`` objects and integers as the narrowest decimals that hold them."""
-    spelt = list(map(str, numbers))
-    if holds(texts := pa.array(spelt, pa.string()), b"Ee"):
-        texts = pa.array([f"{Decimal(text):f}" if "E" in text.upper() else text for text in spelt])
+def from_objects(numbers: list[Decimal]) -> pa.Array:
+    """Return the narrowest decimals that hold these numbers."""
+    texts = pa.array(list(map(_EXACT.to_sci_string, numbers)), pa.string())
+    if holds(texts, b"N"):
+        raise ValueError(HOLDS_NAN)
+    if holds(texts, b"E"):
+        texts = pa.array([f"{number:f}" for number in numbers])
     whole, scale = count_digits(texts)
     return texts.cast(decimal_type(max(whole + scale, 1), scale))

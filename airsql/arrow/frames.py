@@ -147,7 +147,7 @@ def from_values(values: list[Any]) -> pa.Array:
     :raises TypeError: Or one of ``CONVERSION_ERRORS``, if no one type holds them all exactly.
     """
     present = [value for value in values if value is not None]
-    array = _from_objects(present)
+    array = _from_objects(present, set(map(type, present)))
     if "struct<" in str(array.type):
         array = pa.array(map(_document, present), pa.string()).cast(pa.json_())
     if len(present) == len(values):
@@ -204,12 +204,14 @@ def _to_arrow(values: pd.Series | pd.Index) -> pa.Array | pa.ChunkedArray:
     # An array of objects holds their addresses, so the usual mark of a missing value is found at once.
     valid = np.frombuffer(objects.tobytes(), np.uintp) != id(None)
     present = objects.take(rows := valid.nonzero()[0])
-    if (missing := pd.isna(present)).any():
+    types = set(map(type, listed := present.tolist()))
+    if types != {Decimal} and (missing := pd.isna(present)).any():
         if Decimal in set(map(type, present[missing])):
-            raise ValueError("it holds a Decimal that is NaN")
+            raise ValueError(decimal_objects.HOLDS_NAN)
         valid[rows[missing]] = False
-        rows, present = rows[~missing], present[~missing]
-    array = _from_objects(present.tolist())
+        rows = rows[~missing]
+        types = set(map(type, listed := present[~missing].tolist()))
+    array = _from_objects(listed, types)
     if len(rows) == len(objects):
         return array
     places = np.zeros(len(objects), np.int64)
@@ -237,8 +239,8 @@ def _kind(type_: type) -> str:
     return next((kind for kind, types in _KINDS.items() if issubclass(type_, types)), type_.__name__)
 
 
-def _from_objects(objects: list[Any]) -> pa.Array:
-    kinds = set(map(_kind, set(map(type, objects))))
+def _from_objects(objects: list[Any], types: set[type]) -> pa.Array:
+    kinds = set(map(_kind, types))
     if len(kinds) > 1 and kinds not in ({"int", "float"}, {"int", "Decimal"}):
         raise TypeError(f"it mixes {' and '.join(sorted(kinds))} values")
     if kinds == {"dict or list"}:
@@ -248,7 +250,8 @@ def _from_objects(objects: list[Any]) -> pa.Array:
     if kinds & {"datetime", "time", "timedelta"}:
         return _from_times(objects, *kinds)
     if "Decimal" in kinds or (kinds == {"int"} and not -(2**63) <= min(objects) <= max(objects) < 2**63):
-        return decimal_objects.from_objects(objects)
+        numbers = [Decimal(str(number)) for number in objects] if "int" in kinds else objects
+        return decimal_objects.from_objects(numbers)
     return pa.array(objects)
 
 

@@ -55,10 +55,7 @@ async def write_batches(
     async def chunks() -> AsyncIterator[Bytes]:
         rows = size = 0
         async for batch in batches:
-            parts = list(slices(batch, _SLICE_BYTES))
-            if parts and not rows:  # The server has nothing to do until the first part is encoded.
-                parts[:1] = slices(parts[0], _SLICE_BYTES // 4)
-            for part in parts:
+            for part in slices(batch, _SLICE_BYTES):
                 data = await anyio.to_thread.run_sync(encode, part, rows)
                 yield data
                 rows, size = rows + part.num_rows, size + len(data)
