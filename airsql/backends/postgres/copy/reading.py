@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ import asyncpg
 import pyarrow as pa
 
 from airsql.arrow.arrays import NUMERALS, UNBOUNDED, is_number
+from airsql.backends.postgres.client import driver
 from airsql.backends.postgres.client.describing import PgColumn, query_columns
 from airsql.backends.postgres.client.server_settings import OUTPUT_IS_EXACT, PORTABLE_OUTPUT, overriding
 from airsql.backends.postgres.copy.catalog import printed, reselect, statement
@@ -23,8 +24,9 @@ from airsql.backends.postgres.copy.types import POSTGRES_TYPE, TEXT_KINDS, arrow
 from airsql.errors import AirsqlError
 from airsql.model.source import Batches
 
-BATCH_BYTES = 4 << 20
-_LINES_BYTES = 2 << 20
+BATCH_BYTES = 2 << 20
+_READ_BYTES = 1 << 20
+_MANY_COLUMNS = 64  # Each column has a fixed cost in each batch, so so many get batches of twice the size.
 
 _NOT_FOR_COPY = re.compile(r"(?:\s|--.*|/\*[\s\S]*?\*/)*+(?:explain|show)\b", re.IGNORECASE)
 
@@ -74,14 +76,17 @@ async def read_batches(
             await stack.enter_async_context(overriding(connection, PORTABLE_OUTPUT))
         if delimiter and suits_lines(schema) and await connection.fetchval(f"SELECT {OUTPUT_IS_EXACT}"):
             lines = Lines(columns, schema, delimiter)
-            copy = copy_out(connection, lines.query(sql), _LINES_BYTES, lines.options())
-            schema, read = lines.schema, lines.finish
+            copy = copy_out(
+                connection, lines.query(sql), BATCH_BYTES, _in_a_thread(lines.finish), lines.options()
+            )
+            schema = lines.schema
         else:
             if as_text:
                 sql, columns = await convert(connection, sql, columns, as_text)
-            copy = copy_out(connection, statement(sql), BATCH_BYTES)
-            read = partial(decode, columns=columns, schema=schema)
-        yield Batches(schema, _in_a_thread(read, await stack.enter_async_context(copy)))
+            read = _in_a_thread(partial(decode, columns=columns, schema=schema))
+            copy = copy_out(connection, statement(sql), BATCH_BYTES << (len(columns) >= _MANY_COLUMNS), read)
+        stack.enter_context(driver.large_reads(connection, _READ_BYTES))
+        yield Batches(schema, await stack.enter_async_context(copy))
 
 
 async def convert(
@@ -124,11 +129,10 @@ def _field(column: PgColumn, numerals: bool) -> pa.Field:
     )
 
 
-async def _in_a_thread(
-    read: Callable[[list[Bytes]], pa.RecordBatch], blocks: AsyncIterator[list[Bytes]]
-) -> AsyncIterator[pa.RecordBatch]:
-    async for block in blocks:
-        yield await anyio.to_thread.run_sync(read, block)
+def _in_a_thread(
+    read: Callable[[list[Bytes]], pa.RecordBatch],
+) -> Callable[[list[Bytes]], Awaitable[pa.RecordBatch]]:
+    return lambda chunks: anyio.to_thread.run_sync(read, chunks)
 
 
 async def _fetch(

@@ -76,7 +76,7 @@ async def fill(connection, types, rows):
 
 @pytest.mark.parametrize("delimiter", ",;|\t")
 async def test_edge_values_of_every_type_give_the_same_bytes(connection, monkeypatch, delimiter):
-    monkeypatch.setattr("airsql.backends.postgres.copy.reading._LINES_BYTES", 1)
+    monkeypatch.setattr("airsql.backends.postgres.copy.reading.BATCH_BYTES", 1)
     await connection.execute("SET LOCAL TimeZone = 'Asia/Kathmandu'")
     chance = random.Random(delimiter)
     types = chance.sample([*EDGES] * 2, 2 * len(EDGES))
@@ -95,6 +95,12 @@ async def test_each_row_is_one_value_so_that_shards_end_between_rows(connection)
     sql = """VALUES (true, E'\\n"', 1e-7::float8), (NULL, NULL, NULL), (false, ',', 1e10), (true, '', 1)"""
     lines = (await read(connection, sql, delimiter=","))[0].to_pylist()
     assert lines == ['true,"\n""",1e-7\n', ",,\n", 'false,",",1e+10\n', 'true,"",1\n']
+
+
+async def test_quoted_separators_are_passed_over_across_the_windows_of_a_search(connection, monkeypatch):
+    monkeypatch.setattr("airsql.backends.postgres.copy.lines._WINDOW", 64)
+    texts = "repeat(E'a,\\n\"', n % 70)"
+    await check(connection, f"SELECT {texts} t, n / 1e7::float8 f FROM generate_series(1, 300) n")
 
 
 async def test_floats_have_the_same_digits(connection):
