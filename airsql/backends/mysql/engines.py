@@ -94,7 +94,7 @@ def _names_in(sql: str) -> tuple[set[str], set[str]]:
 
 
 async def rows_unless_it_writes(session: Session, query: str) -> Sequence[Any] | None:
-    """Run a query, or return ``None`` if it calls a function that writes, which the server knows beforehand."""
+    """Run a query, or return ``None`` if it calls a function that writes, and so was not begun."""
     await session.run("START TRANSACTION READ ONLY")
     try:
         return await session.rows(query)

@@ -73,7 +73,8 @@ async def _can_skip_staging(writer: PostgresWriter, plan: Plan) -> bool:
 async def _stage(
     writer: PostgresWriter, plan: Plan, opened: _OpenSource, names: dict[str, str]
 ) -> tuple[Plan, str]:
-    """Copy into the table's own types, so that COPY refuses what they cannot hold. It would round a composite."""
+    """Copy into the table's own types, so that COPY refuses what they cannot hold."""
+    # COPY would round a composite's members, so that is staged as text.
     columns = {
         c.name: Column(c.name, "text" if composites.is_composite(c.type, writer.composites) else c.type)
         for c in plan.written

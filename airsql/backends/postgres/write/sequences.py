@@ -27,7 +27,8 @@ WITH links (owner, number, sequence) AS (
     JOIN pg_catalog.pg_depend ON classid = a.tableoid AND objid = a.oid
     WHERE adrelid IN ({tables}) AND pg_catalog.pg_get_expr(adbin, adrelid) LIKE 'nextval(%::regclass)'
     UNION
-    SELECT attrelid, attnum, refobjid FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_type t ON t.oid = atttypid
+    SELECT attrelid, attnum, refobjid FROM pg_catalog.pg_attribute
+    JOIN pg_catalog.pg_type t ON t.oid = atttypid
     JOIN pg_catalog.pg_depend ON classid = t.tableoid AND objid = t.oid
     WHERE attrelid IN ({tables}) AND NOT atthasdef AND typdefault LIKE 'nextval(%::regclass)'
 )
