@@ -74,10 +74,8 @@ async def _stage(
     writer: PostgresWriter, plan: Plan, opened: _OpenSource, names: dict[str, str]
 ) -> tuple[Plan, str]:
     """Copy into the table's own types, so that COPY refuses what they cannot hold."""
-    # COPY would round a composite's members, so that is staged as text.
     columns = {
-        c.name: Column(c.name, "text" if composites.is_composite(c.type, writer.composites) else c.type)
-        for c in plan.written
+        c.name: Column(c.name, composites.staged_type(c.type, writer.composites)) for c in plan.written
     }
     staged, latest_by = columns | {column.name: column for column in plan.carried}, None
     names = names | {column.name: column.name for column in plan.carried}

@@ -337,8 +337,11 @@ class PostgresWriter(Writer):
 
     def convert(self, value: str, source: str, target: str) -> Conversion:
         conversion = conversions.convert(value, source, target)
-        if conversions.is_text(source) and composites.is_composite(target, self.composites):
-            return Conversion(conversion.value, composites.is_exact(value, target, self.composites))
+        if conversions.is_text(source.removesuffix("[]")) and composites.is_composite(
+            target, self.composites
+        ):
+            text = f"CAST({value} AS text)"
+            return Conversion(conversion.value, composites.is_exact(text, target, self.composites))
         return conversion
 
     def blames_a_value(self, error: Exception) -> bool:

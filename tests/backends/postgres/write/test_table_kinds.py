@@ -180,16 +180,35 @@ async def test_the_sequence_in_a_domains_own_default_is_advanced(desk, pg):
         ("pair[]", '{"(1,a)",NULL}', '{"(1,a)","(1.25,b)"}'),
         ("visit", '("x),(y","(1.2,"""")",2024-01-02)', '(x,"(1.25,a)",)'),
         ("visit", '("",,"2024-01-02 00:00")', '(x\\,y,,"2024-01-02 03:00")'),
+        ("tenths[]", "{1.20,NULL}", "{1,1.25}"),
+        ("named[]", '{"(1,a)"}', '{"(1.25,a)"}'),
+        ("series", '("{1,1.2}")', '("{1,1.25}")'),
     ],
 )
 async def test_text_for_a_composite_is_exact_in_each_member(desk, pg, shape, type_, exact, changed):
     pg.rows("CREATE DOMAIN tenths AS numeric(3, 1); CREATE TYPE pair AS (n tenths, code varchar(3))")
     pg.rows("CREATE TYPE visit AS (name text, detail pair, day date)")
+    pg.rows("CREATE DOMAIN named AS pair; CREATE TYPE series AS (points tenths[])")
     desk.create(f"id bigint, v {type_}")
     await desk.write(shape([(1, exact), (2, None)]), "append")
     with pytest.raises(AirsqlError, match=r"Column 'v' of .* cannot hold"):
         await desk.write(shape([(3, changed)]), "append")
     assert pg.rows(f"SELECT id, v = %s::{type_} FROM t ORDER BY id", [exact]) == [(1, True), (2, None)]
+
+
+@pytest.mark.parametrize(
+    ("type_", "exact", "changed", "stored"),
+    [("pair[]", "(1.2,a)", "(1.25,a)", '{"(1.2,a)",NULL}'), ("tenths[]", 1.2, 1.25, "{1.2,NULL}")],
+)
+async def test_lists_go_exactly_into_an_array_of_a_composite_or_domain(
+    desk, pg, type_, exact, changed, stored
+):
+    pg.rows("CREATE DOMAIN tenths AS numeric(3, 1); CREATE TYPE pair AS (n tenths, code varchar(3))")
+    desk.create(f"id bigint, v {type_}")
+    await desk.write(frame([(1, [exact, None]), (2, []), (3, None)]), "append")
+    with pytest.raises(AirsqlError, match=r"Column 'v' of .* cannot hold"):
+        await desk.write(frame([(4, [exact, changed])]), "append")
+    assert pg.rows("SELECT v::text FROM t ORDER BY id") == [(stored,), ("{}",), (None,)]
 
 
 async def test_a_sequence_follows_its_direction_and_limits_and_a_view(desk, pg):
