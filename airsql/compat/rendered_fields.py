@@ -7,8 +7,10 @@ out for a task that lists no fields.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+from airsql.compat import IS_AIRFLOW_3_3
 
 
 class _ListedLater(tuple[str, ...]):
@@ -21,6 +23,17 @@ class _ListedLater(tuple[str, ...]):
         del vars(self.task)["template_fields"]
         vars(self.task).update(self.own)
         return iter(())
+
+
+def stores_both_copies(task: Any, context: Mapping[str, Any]) -> bool:
+    """Tell whether Airflow's own runner is rendering a task, and will store its fields again at the end."""
+    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+    ti = context.get("ti")
+    if type(ti) is not RuntimeTaskInstance or not task.overwrite_rtif_after_execution:
+        return False
+    # Airflow 3.3 archives a try that it will retry before the last copy comes, and then refuses that copy.
+    return not (IS_AIRFLOW_3_3 and getattr(ti._ti_context_from_server, "should_retry", True))
 
 
 def skip_first_copy(task: Any) -> None:

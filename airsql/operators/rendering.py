@@ -67,7 +67,7 @@ class TemplatedOperator(SelfRenderingOperator):
 
     def render_template_fields(self, context: Context, jinja_env: jinja2.Environment | None = None) -> None:
         super().render_template_fields(context, jinja_env)
-        if self._first_copy == "unwanted":
+        if self._first_copy == "unwanted" and rendered_fields.stores_both_copies(self, context):
             self._first_copy = "skipped"
             rendered_fields.skip_first_copy(self)
 

@@ -5,6 +5,7 @@ import json
 import pandas as pd
 from airflow.sdk import task
 
+import airsql
 from airsql import File, Table, sql
 from airsql.operators import (
     DataFrameLoadOperator,
@@ -136,3 +137,38 @@ def test_a_subclass_finds_its_fields_after_they_are_rendered(pg, dag, run_dag):
 
     Shouting(task_id="shout", conn_id=pg.conn_id, sql="SELECT 'hello'")
     assert run_dag(dag).xcom("shout") == [("HELLO",)]
+
+
+def test_a_step_that_runs_with_no_scheduler_finds_its_fields(pg, dag):
+    listed = []
+    operator = SQLExecuteQueryOperator(
+        task_id="step",
+        conn_id=pg.conn_id,
+        sql="SELECT 1",
+        pre_execute=lambda context: listed.extend(name for name in context["task"].template_fields),
+    )
+    airsql.run(dag, "step")
+    assert listed == list(operator.template_fields)
+
+
+def test_fields_are_stored_for_a_subclass_that_wants_no_second_copy(pg, dag, run_dag):
+    class Once(SQLExecuteQueryOperator):
+        overwrite_rtif_after_execution = False
+
+    Once(task_id="once", conn_id=pg.conn_id, sql="SELECT 1", deferrable=True)
+    assert run_dag(dag).check().rendered["once"]["sql"] == "SELECT 1"
+
+
+def test_fields_are_stored_for_a_try_that_is_retried(pg, dag, run_dag, monkeypatch):
+    from airflow.models.renderedtifields import RenderedTaskInstanceFields
+
+    monkeypatch.setenv("AIRFLOW__AIRSQL__INLINE_SECONDS", "60")
+    stored = []
+
+    def look(context):
+        stored.append(RenderedTaskInstanceFields.get_templated_fields(stored_instance(context["ti"])))
+
+    retried = {"retries": 1, "retry_delay": 0, "on_retry_callback": look, "deferrable": True}
+    SQLExecuteQueryOperator(task_id="fails", conn_id=pg.conn_id, sql="SELECT 1 / 0", **retried)
+    run_dag(dag)
+    assert [fields and fields["sql"] for fields in stored] == ["SELECT 1 / 0"]
