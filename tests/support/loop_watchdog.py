@@ -19,10 +19,24 @@ _PRODUCT = (f"{ROOT}/airsql/", f"{ROOT}/triggers/")
 _HARNESS = (f"{ROOT}/tests/", f"{ROOT}/airsql/devtools/servers/")
 
 
-def _callback_running_airsql(frame):
+def _stack_of(thread):
+    """Return a thread's frames and their lines, innermost first.
+
+    In Python 3.11 a collection can begin as a frame's object is made. If the other thread then runs and
+    leaves that frame, the interpreter crashes.
+    """
+    gc.disable()
+    try:
+        frame = sys._current_frames().get(thread.ident)
+        return list(traceback.walk_stack(frame)) if frame else []
+    finally:
+        gc.enable()
+
+
+def _callback_running_airsql(stack):
     """Return the frame in which the loop called a callback, if airsql's code is what that is running."""
     is_ours = False
-    for outer, _ in traceback.walk_stack(frame):
+    for outer, _ in stack:
         if outer.f_code is asyncio.Handle._run.__code__:
             return outer if is_ours else None
         if not is_ours and outer.f_code.co_filename.startswith(_HARNESS):
@@ -52,13 +66,13 @@ class LoopWatchdog(threading.Thread):
         callback, since, collections = None, 0.0, 0
         while True:
             time.sleep(0.05)
-            frame = sys._current_frames().get(self._watched.ident)
-            running = frame and _callback_running_airsql(frame)
+            running = _callback_running_airsql(stack := _stack_of(self._watched))
             if running is not callback or collections != self._full_collections:
                 callback, since, collections = running, self._clock(), self._full_collections
             elif running and self._clock() - since > LIMIT_SECONDS:
-                self._stalls.setdefault(running, "".join(traceback.format_stack(frame, limit=25)))
-            del frame
+                summary = traceback.StackSummary.extract(reversed(stack[:25]))
+                self._stalls.setdefault(running, "".join(summary.format()))
+            del stack
 
     def _clock(self):
         """Seconds in which the watched thread ran or slept, without those in which it waited for a core."""
