@@ -38,7 +38,8 @@ from airsql.errors import AirsqlError
 from airsql.model.source import Batches
 
 ANY_TEXT = "(?s:.*)"
-_BOOLEANS = pa.array(["false", "f", "no", "n", "off", "0", "true", "t", "yes", "y", "on", "1"])
+# An Arrow array here would import pandas, which a statement on DuckDB does without.
+_BOOLEANS = ["false", "f", "no", "n", "off", "0", "true", "t", "yes", "y", "on", "1"]
 _JSON = msgspec.json.Decoder(msgspec.Raw)
 
 
@@ -147,7 +148,7 @@ def parse(text: pa.Array, type_: pa.DataType) -> pa.Array:
         case "interval":
             return intervals.convert_intervals(intervals.parse_intervals(text), type_)
         case "boolean":
-            found = pc.index_in(pc.ascii_lower(text), _BOOLEANS)
+            found = pc.index_in(pc.ascii_lower(text), pa.array(_BOOLEANS))
             if found.null_count == text.null_count:
                 return pc.greater_equal(found, len(_BOOLEANS) // 2)
         case "uuid":
