@@ -101,7 +101,10 @@ async def test_another_view_is_rebuilt_only_if_no_lost_cast_could_matter(desk, p
         ("int", "bigint", "sum(a::int) / sum(b::int)", False),
         ("int", "bigint", "a / b", True),
         ("numeric(4, 1)", "numeric(9, 1)", "a / b", True),
-        ("varchar(1)", "text", "a || b", True),
+        ("varchar(1)", "text", "a::varchar(1)", False),
+        ("varchar(1)", "varchar(2)", "a::varchar(1)", False),
+        ("varchar(2)", "varchar(1)", "a || b", True),
+        ("varchar", "text", "a || b", True),
     ]:
         pg.rows(
             f"DROP TABLE IF EXISTS t CASCADE; CREATE TABLE t AS SELECT 7::{old} AS a, 2::{old} AS b;"

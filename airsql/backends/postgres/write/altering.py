@@ -1,25 +1,21 @@
 """Changing a table's columns without harm to its dependants, its other rows or its readers.
 
 ALTER TABLE needs a lock that blocks readers, and new readers queue behind a request for it. So the lock is
-asked for briefly, and again after a pause. Most changes of type also rewrite the table, which then looks
-empty to every older snapshot. So such a change commits only while no other session holds one.
+asked for briefly, and again after a pause.
 """
 
 from __future__ import annotations
 
 import random
 import re
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
 from itertools import count
 from typing import TYPE_CHECKING
 
-import anyio
 import asyncpg
 
 from airsql.backends.postgres.execution.program import quoted
-from airsql.backends.postgres.write.locks import FORGET_ACTIVITY, has_rows
+from airsql.backends.postgres.write.locks import has_rows
 from airsql.errors import AirsqlError, TransientError
 from airsql.write.plan import Field, Plan
 
@@ -49,15 +45,7 @@ SELECT attname::text, tie FROM pg_catalog.pg_attribute, LATERAL (
     WHERE (objoid, objsubid) = (attrelid, attnum)
 ) ties (tie) WHERE attrelid IN ({family}) AND attname = ANY ($2::text[])
 """
-_KEEP_ORDER = "Keep the order of the columns and put new ones last, or drop the table."
-# A logical subscriber is connected to a database, and a standby to none.
-_STANDBYS = """
-SELECT FROM pg_catalog.pg_stat_replication JOIN pg_catalog.pg_stat_activity USING (pid) WHERE datid IS NULL
-"""
-_TOO_EARLY = """
-SELECT pg_catalog.string_agg(pg_catalog.format('pid %s (user %s)', pid, usename), ', ') FROM ({others}) others
-WHERE pg_catalog.age(backend_xmin) >= pg_catalog.age('{own}'::xid)
-"""
+KEEP_ORDER = "Keep the order of the columns and put new ones last, or drop the table."
 _LOCK_TIMEOUT = """
 SELECT (extract(epoch FROM pg_catalog.current_setting('lock_timeout')::interval) * 1000)::int8
 """
@@ -88,8 +76,8 @@ def refusal(writer: PostgresWriter, cause: str) -> AirsqlError:
     )
 
 
-async def prepare(writer: PostgresWriter, plan: Plan) -> None:
-    """Refuse a change that would break something, and otherwise wait until the table can be altered."""
+async def refuse_breaking(writer: PostgresWriter, plan: Plan) -> None:
+    """Refuse a change that would break something."""
     if not writer.relation.holds_rows:
         raise refusal(writer, "it is a view or a foreign table")
     # Postgres would drop these with the column, and say nothing.
@@ -100,20 +88,8 @@ async def prepare(writer: PostgresWriter, plan: Plan) -> None:
     for name, tie in await writer.session.fetch(ties, writer.relation.oid, plan.moved) if plan.moved else ():
         raise AirsqlError(
             f"Nothing was written to {writer.write.table}: its column {name!r} cannot move to its place in "
-            f"the query without losing {tie}. {_KEEP_ORDER}"
+            f"the query without losing {tie}. {KEEP_ORDER}"
         )
-    if obstacle := _snapshot_obstacle(writer, plan):
-        if await has_rows(writer.pg, _STANDBYS):
-            raise AirsqlError(f"{obstacle} The snapshots on this server's standby cannot be waited for.")
-        # This wait is the client's, since a session that sleeps in the server holds a snapshot itself.
-        limit = await writer.pg.fetchval(_LOCK_TIMEOUT)
-        for pause, _ in _tries(writer, limit, waits_for_lock=False):
-            await anyio.sleep(pause)
-            if not await writer.lock.has_other_snapshots():
-                break
-        else:
-            raise _giving_up(obstacle, limit)
-    await lock_table(writer)
 
 
 async def lock_table(writer: PostgresWriter, changes: str = "SELECT 'table', 1, 'SELECT'") -> None:
@@ -123,9 +99,9 @@ async def lock_table(writer: PostgresWriter, changes: str = "SELECT 'table', 1, 
         no rows, or all are partitions that are not needed, the table is left open to readers.
     """
     statements, table = writer.statements, writer.target
-    limit = await writer.session.fetchval(_LOCK_TIMEOUT)
-    tries = ", ".join(
-        f"({n}, {pause}::float8, {wait})" for n, (pause, wait) in enumerate(_tries(writer, limit))
+    limit = await lock_timeout(writer)
+    values = ", ".join(
+        f"({n}, {pause}::float8, {wait})" for n, (pause, wait) in enumerate(tries(writer, limit))
     )
     # This lock holds up no reader, and makes autovacuum give way, which a short wait would not.
     gently = quoted(f"LOCK {table} IN SHARE UPDATE EXCLUSIVE MODE")
@@ -133,11 +109,11 @@ async def lock_table(writer: PostgresWriter, changes: str = "SELECT 'table', 1, 
     locking = quoted(f"; LOCK {table}; SET LOCAL lock_timeout = {limit}; ")
     failed = await statements.lock(
         f"SELECT name, pause, 'SET LOCAL lock_timeout = ' || wait || {locking} || change "
-        f"FROM ({changes}) changes (name, place, change), (VALUES {tries}) tries (number, pause, wait) "
+        f"FROM ({changes}) changes (name, place, change), (VALUES {values}) tries (number, pause, wait) "
         "ORDER BY place, name, number"
     )
     obstacle = f"{writer.write.table} cannot be altered while other sessions use it."
-    await statements.refuse_if(f"{failed} = 1", _giving_up(obstacle, limit))
+    await statements.refuse_if(f"{failed} = 1", giving_up(obstacle, limit))
 
 
 async def alter(writer: PostgresWriter, plan: Plan, *, is_cleared: bool = True) -> None:
@@ -186,59 +162,12 @@ async def alter(writer: PostgresWriter, plan: Plan, *, is_cleared: bool = True) 
         raise
 
 
-def committing(writer: PostgresWriter, plan: Plan) -> Callable[[str], Awaitable[None]] | None:
-    """Return what must send the write's COMMIT, if the table was rewritten."""
-    obstacle = _snapshot_obstacle(writer, plan)
-    return partial(_commit_without_snapshots, writer, obstacle) if obstacle else None
+async def lock_timeout(writer: PostgresWriter) -> int:
+    """Return the user's lock_timeout, in milliseconds."""
+    return int(await writer.session.fetchval(_LOCK_TIMEOUT))
 
 
-async def _commit_without_snapshots(writer: PostgresWriter, obstacle: str, commit: str) -> None:
-    """Look for snapshots and commit in one message. If one stays, give the rewrite up for now.
-
-    Nothing can keep a session from taking a snapshot between the two, so any that did is named afterwards.
-    """
-    pg, others = writer.session, writer.lock.other_snapshots
-    own = await pg.fetchval("SELECT pg_catalog.pg_current_xact_id()::xid::text")
-    look = f"SAVEPOINT airsql_look; {FORGET_ACTIVITY}; SELECT 1 / (NOT EXISTS ({others}))::int"
-    for _ in range(10):
-        try:
-            await pg.execute(f"{look}; {commit}")
-            break
-        except asyncpg.DivisionByZeroError:
-            if not pg.is_in_transaction():
-                raise
-            await pg.execute("ROLLBACK TO airsql_look")
-            await anyio.sleep(0.02)
-    else:
-        raise TransientError(obstacle)
-    with suppress(asyncpg.PostgresError):
-        if sessions := await pg.fetchval(_TOO_EARLY.format(others=others, own=own)):
-            writer.attempt.log.warning(
-                "These sessions may have taken a snapshot just as %s was rewritten, and would then see it as "
-                "empty: %s. If one is a backup, take that again.",
-                writer.write.table,
-                sessions,
-            )
-
-
-def _snapshot_obstacle(writer: PostgresWriter, plan: Plan) -> str | None:
-    """Say why the write cannot commit beside other snapshots, if it cannot."""
-    rewritten = writer.rewritten(plan)
-    if not (rewritten or plan.moved) or writer.write.table.temporary or writer.may_truncate:
-        return None
-    if not rewritten:
-        return (
-            f"Moving {', '.join(map(repr, plan.moved))} in {writer.write.table} would show NULLs to a "
-            f"session that holds an older snapshot, such as a backup. {_KEEP_ORDER}"
-        )
-    return (
-        f"Changing the type of {', '.join(map(repr, rewritten))} rewrites {writer.write.table}, which would "
-        "look empty to a session that holds an older snapshot, such as a backup. Cast to the table's types "
-        "in the query, use truncate, or change the type yourself with ALTER TABLE."
-    )
-
-
-def _tries(writer: PostgresWriter, limit: int, *, waits_for_lock: bool = True) -> Iterator[tuple[float, int]]:
+def tries(writer: PostgresWriter, limit: int, *, waits_for_lock: bool = True) -> Iterator[tuple[float, int]]:
     """Yield the seconds to pause before each try, and the milliseconds for which it may wait for a lock.
 
     :param limit: The user's lock_timeout in milliseconds. Without one, the time is random so that two writers
@@ -255,7 +184,7 @@ def _tries(writer: PostgresWriter, limit: int, *, waits_for_lock: bool = True) -
         pause = round(max(min(number / 10, 2), limit / 1e6) * chance.uniform(0.5, 1), 3)
 
 
-def _giving_up(obstacle: str, limit: int) -> AirsqlError:
+def giving_up(obstacle: str, limit: int) -> AirsqlError:
     """Unless the user set a limit, the whole write is tried again. That frees its locks for the others."""
     return AirsqlError(f"{obstacle} The lock_timeout has passed.") if limit else TransientError(obstacle)
 

@@ -10,6 +10,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from airsql.backends.postgres.write.altering import only_widens
+
 if TYPE_CHECKING:
     from airsql.backends.postgres.write.writer import PostgresWriter
 
@@ -96,7 +98,9 @@ def doubt(query: str, before: Types, after: Types) -> str | None:
 
 
 def _computes_alike(query: str, old: str, new: str) -> bool:
-    """Tell whether two types differ only in how long a value may be."""
+    """Tell whether a cast to the old type would never change a value of the new one."""
+    if old.startswith("character varying(") and old != new:
+        return only_widens(new, old)
     if old != new and old in _INTEGERS and new in _INTEGERS:
         # The sum of bigints is numeric, whose division is not that of integers.
         divides_sum = new == "bigint" and "sum(" in query and " / " in query

@@ -27,6 +27,7 @@ from airsql.backends.postgres.write import (
     merging,
     rebuilding,
     replacing,
+    rewriting,
     sequences,
 )
 from airsql.backends.postgres.write.recording import Recording, Statements, needs_its_client
@@ -38,7 +39,7 @@ from airsql.write.plan import Field, Plan
 from airsql.write.writer import Conversion, Facts, Writer
 
 if TYPE_CHECKING:
-    from airsql.backends.base import Database
+    from airsql.backends.postgres.database import Postgres
 
 _CHANGES = ("INSERT", "UPDATE", "DELETE", "MERGE")
 _RETURNING = re.compile("RETURNING", re.IGNORECASE)
@@ -71,7 +72,7 @@ class PostgresWriter(Writer):
 
     def __init__(
         self,
-        database: Database,
+        database: Postgres,
         write: Write,
         statements: Statements,
         workspace: Workspace,
@@ -87,6 +88,7 @@ class PostgresWriter(Writer):
         self.has_merge: bool = pg.get_server_version().major >= 15
         self.workspace = workspace
         self._connection = database.connection
+        self.another_session = database.session
         self.lock = locks.WriteLock(pg, None if statements.failure else queueing)
         self.restarts = restarts
         self.commit: Callable[[str], Awaitable[None]] | None = None
@@ -205,7 +207,9 @@ class PostgresWriter(Writer):
         if plan.reshapes:
             # The query runs first, so that it sees the old shape and keeps no reader waiting.
             rows = await self.settled(rows)
-            await altering.prepare(self, plan)
+            await altering.refuse_breaking(self, plan)
+            await rewriting.wait_for_snapshots(self, plan)
+            await altering.lock_table(self)
         async with rebuilding.around_retyping(self, plan):
             facts = await self.change(plan, rows)
         # A function may read the table, which shows only once it has run.
@@ -233,7 +237,7 @@ class PostgresWriter(Writer):
             )
         if self._stages:
             await self.execute(f"DROP TABLE IF EXISTS {', '.join(self._stages)}")
-        self.commit = altering.committing(self, plan)
+        self.commit = rewriting.committing(self, plan)
         return facts
 
     async def stage(self, rows: str) -> str:

@@ -2,7 +2,8 @@
 
 import asyncio
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 
 import psycopg
 import pytest
@@ -15,6 +16,7 @@ from tests.support.postgres_servers import Standby
 OLD = [(1, "a"), (2, "b")]
 AT_GATE = "EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'gate w')"
 WAITED = "SELECT gate('w') IS NOT NULL"
+WAITING = "pg_locks WHERE relation = 't'::regclass AND NOT granted"
 RETYPING = "SELECT 'x' AS id, 'c' AS v"
 
 
@@ -83,18 +85,123 @@ async def test_a_rewrite_gives_way_to_a_snapshot_taken_while_its_receipt_is_writ
     assert desk.rows() == [("x", "c")]
 
 
-async def test_a_snapshot_taken_during_the_commit_of_a_rewrite_is_named(desk, pg, until, caplog):
-    desk.create(rows=OLD)
+@asynccontextmanager
+async def during_the_commit(desk, pg, until, source=RETYPING):
+    """Run the block while a replace is in its COMMIT. The block gets a function that lets it end."""
     gates = Gates(pg)
     # A cursor WITH HOLD runs its query inside the COMMIT.
     body = "BEGIN EXECUTE $q$DECLARE c CURSOR WITH HOLD FOR SELECT gate('w')$q$; RETURN true; END"
     pg.rows(f"CREATE FUNCTION hold() RETURNS bool LANGUAGE plpgsql AS $${body}$$")
-    writing = asyncio.create_task(desk.write(RETYPING, "replace", checks=["SELECT hold()"]))
+    pg.rows("GRANT SELECT ON open TO PUBLIC")
+    writing = asyncio.create_task(desk.write(source, "replace", checks=["SELECT hold()"]))
     await until(AT_GATE)
-    with snapshot(pg) as reader:
-        gates.open()
+
+    async def finish():
+        await asyncio.to_thread(gates.open)
         await writing
-        assert f"pid {reader.info.backend_pid} (user postgres)" in caplog.text
+
+    try:
+        yield finish
+    finally:
+        writing.cancel()
+        await asyncio.wait([writing])
+
+
+@pytest.mark.parametrize("reads_at_once", [True, False])
+async def test_a_snapshot_taken_during_the_commit_of_a_rewrite_sees_the_new_rows(
+    connect, pg, until, reads_at_once
+):
+    desk = connect(airsql_max_statements=1)
+    desk.create(rows=OLD)
+    async with during_the_commit(desk, pg, until) as finish:
+        with snapshot(pg) as reader:
+            read = partial(asyncio.to_thread, reader.execute, "TABLE t")
+            reading = asyncio.create_task(read()) if reads_at_once else read()
+            await until(f"(SELECT count(*) FROM {WAITING}) = {1 + reads_at_once}")
+            await finish()
+            assert (await reading).fetchall() == [("x", "c")]
+
+
+async def test_a_backup_begun_during_the_commit_of_a_rewrite_has_the_new_rows(desk, pg, postgres, until):
+    desk.create(rows=OLD)
+    command = [postgres.binaries / "pg_dump", "--table=t", pg.dsn]
+    async with during_the_commit(desk, pg, until, "SELECT 3::int2 AS id, 'c' AS v") as finish:
+        backup = asyncio.create_task(asyncio.to_thread(subprocess.check_output, command, text=True))
+        await until(f"EXISTS (SELECT FROM {WAITING} AND mode = 'AccessShareLock')")
+        await finish()
+    assert "FROM stdin;\n3\tc\n\\.\n" in await backup
+
+
+async def test_freezing_changes_no_value_and_nothing_around_the_table(as_role, role, pg, postgres, until):
+    pg.rows(f"""
+        ALTER ROLE {role} SET extra_float_digits = -3; ALTER ROLE {role} SET DateStyle = 'SQL, DMY';
+        SET ROLE {role};
+        CREATE TABLE t (id int PRIMARY KEY, v float4, at timestamptz, twice int GENERATED ALWAYS AS (id * 2)
+                        STORED);
+        INSERT INTO t VALUES (1);
+        CREATE TABLE child (id int CONSTRAINT up REFERENCES t ON DELETE CASCADE);
+        INSERT INTO child VALUES (1);
+        COMMENT ON CONSTRAINT up ON child IS 'kept';
+        CREATE TABLE events (name text);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO events VALUES (TG_OP); RETURN NULL; END';
+        CREATE TRIGGER whole AFTER TRUNCATE ON t EXECUTE FUNCTION note();
+        CREATE TRIGGER each AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION note();
+        CREATE TRIGGER off AFTER INSERT ON t EXECUTE FUNCTION note();
+        ALTER TABLE t ENABLE ALWAYS TRIGGER each, DISABLE TRIGGER off
+    """)
+    command = [postgres.binaries / "pg_dump", "--schema-only", "-t", "t", "-t", "child", pg.dsn]
+
+    async def definitions():
+        dump = await asyncio.to_thread(subprocess.check_output, command, text=True)
+        return [line for line in dump.splitlines() if not line.startswith("\\")]
+
+    before = await definitions()
+    source = "SELECT n AS id, 0.1::float8 + 0.2 AS v, now() AS at FROM generate_series(1, 2) n"
+    async with during_the_commit(as_role, pg, until, source) as finish:
+        with snapshot(pg) as reader:
+            await finish()
+            rows = reader.execute("SELECT id, v, twice, now() - at < '1 min' FROM t ORDER BY 1").fetchall()
+    assert rows == [(n, 0.1 + 0.2, 2 * n, True) for n in (1, 2)]
+    assert (pg.rows("TABLE child"), pg.rows("TABLE events")) == ([(1,)], [("INSERT",)])
+    assert await definitions() == [line.replace("v real", "v double precision") for line in before]
+
+
+async def test_rows_are_frozen_under_forced_row_security(as_role, role, pg, until):
+    await as_role.write(OLD, "replace")
+    pg.rows(
+        "ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (true)"
+    )
+    async with during_the_commit(as_role, pg, until) as finish:
+        with snapshot(pg) as reader:
+            await finish()
+            assert reader.execute("TABLE t").fetchall() == [("x", "c")]
+    assert pg.rows("SELECT relforcerowsecurity FROM pg_class WHERE relname = 't'") == [(True,)]
+
+
+async def test_a_task_that_loses_the_lock_after_its_commit_fails_and_says_so(desk, pg, until):
+    desk.create(rows=OLD)
+    async with during_the_commit(desk, pg, until) as finish:
+        assert pg.rows(f"SELECT pg_terminate_backend(pid) FROM {WAITING}") == [(True,)]
+        with pytest.raises(AirsqlError, match="was written, but a backup"):
+            await finish()
+    assert desk.rows() == [("x", "c")]
+
+
+@pytest.mark.parametrize(
+    ("setup", "cause"),
+    [
+        ("CREATE TABLE heir () INHERITS (t)", "partitions or children"),
+        ("CREATE TABLE child (v text REFERENCES t (v))", "child refers to the table and has another owner"),
+        ("CREATE PUBLICATION p FOR TABLE t WITH (publish = 'insert')", "publication p leaves out TRUNCATE"),
+    ],
+)
+async def test_a_rewrite_whose_rows_could_not_be_frozen_is_refused(as_role, pg, setup, cause):
+    await as_role.write("SELECT 1 AS id, 'a' AS v", "replace")
+    pg.rows(f"ALTER TABLE t ADD UNIQUE (v); {setup}")
+    with pytest.raises(AirsqlError, match=f"'id'.*{cause}"):
+        await as_role.write("SELECT 2::int8 AS id, 'b' AS v", "append", on_schema_change="evolve")
+    assert (as_role.rows(), as_role.types()["id"]) == ([(1, "a")], "integer")
 
 
 async def test_a_rewrite_that_may_not_wait_says_what_to_do(connect, pg):
