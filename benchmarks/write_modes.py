@@ -78,6 +78,12 @@ def merges(query: str, *, has_key: bool = True) -> dict[str, Script]:
     return {"MERGE": [merge], "MERGE with work_mem": [roomy], **(upsert if has_key else {})}
 
 
+def grouped_merges(query: str) -> dict[str, Script]:
+    """Grouping scatters the rows, so a script may gain by sorting them into the table's order."""
+    in_order = merges(f"{query} ORDER BY id", has_key=False)["MERGE with work_mem"]
+    return merges(query, has_key=False) | {"Sorted MERGE with work_mem": in_order}
+
+
 def guarded_merges(query: str) -> dict[str, Script]:
     """Merges that first make sure that no source key is repeated or NULL, in either of two ways."""
     (merge,) = merges(query)["MERGE"]
@@ -151,7 +157,8 @@ def cases(rows: int) -> dict[str, Case]:
         "shuffled-guarded-merge": Case("merge", shuffle, guarded_merges(SHUFFLED), SHUFFLED, by_id),
         "joined-merge": Case("merge", days, merges(JOINED, has_key=False), JOINED, by_id),
         "joined-guarded-merge": Case("merge", days, guarded_merges(JOINED), JOINED, by_id),
-        "grouped-merge": Case("merge", KEYLESS, merges(GROUPED, has_key=False), GROUPED, by_id),
+        "grouped-merge": Case("merge", KEYLESS, grouped_merges(GROUPED), GROUPED, by_id),
+        "shuffled-grouped-merge": Case("merge", shuffle, grouped_merges(GROUPED), GROUPED, by_id),
         "grouped-guarded-merge": Case("merge", KEYLESS, guarded_merges_reading_once(GROUPED), GROUPED, by_id),
         "small-merge": Case("merge", batch, merges(BATCH), BATCH, by_id),
     }

@@ -6,7 +6,7 @@ look for those. The statement can sort its source, or read it a second time. Oth
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -26,6 +26,10 @@ SELECT pg_catalog.count(*) > 0 FROM pg_catalog.pg_index
 JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
 WHERE indrelid IN ({family}) AND indisvalid AND indpred IS NULL AND attname = ANY({names})
 """
+_IN_KEY_ORDER = """
+SELECT pg_catalog.count(*) > 0 FROM pg_catalog.pg_stats
+WHERE (schemaname, tablename, attname) = ($1, $2, $3) AND pg_catalog.abs(correlation) > 0.9 AND n_distinct < 0
+"""
 # Postgres gives its own bulk joins maintenance_work_mem. The cap is for merges that run side by side.
 _MORE_MEMORY = """
 SELECT pg_catalog.set_config('work_mem', greatest(
@@ -43,6 +47,12 @@ _MOST_FORMS = 4
 _SCANS = {"Seq Scan", "Index Scan", "Index Only Scan", "Bitmap Heap Scan", "Bitmap Index Scan"}
 _JOINS = {"Hash Join", "Hash", "Merge Join", "Sort", "Nested Loop", "Materialize", "Memoize"}
 _REPEATABLE = {*_SCANS, *_JOINS, "BitmapAnd", "BitmapOr", "Subquery Scan", "Append", "Result", "Gather"}
+_NEED_NO_MEMORY = _REPEATABLE - {"Hash", "Sort", "Materialize", "Memoize"} | {
+    "Gather Merge",
+    "Limit",
+    "Unique",
+}
+_MOST_STEPS_WITH_MEMORY = 3
 _SORTED_QUICKLY = ("smallint", "integer", "bigint", "date")
 _VERDICT = "'airsql.keys_are_distinct'"
 
@@ -50,37 +60,50 @@ _VERDICT = "'airsql.keys_are_distinct'"
 async def without_staging(writer: PostgresWriter, plan: Plan, rows: str) -> Merge | None:
     """Return a merge whose own statement looks for repeated keys, if that suits the source and the table.
 
-    With an index on the key, sorted rows are quick to match. Without one, a sort only scatters a large
-    merge's updates.
+    Sorted rows are quick to match if the key has an index, or if the table lies in the key's order. Otherwise
+    a sort only scatters a large merge's updates.
     """
     merge = Merge(writer, plan, rows)
     reads_again = (
         writer.where or writer.write.table.partition_by or plan.reshapes or writer.statements.has_begun
     )
-    if plan.exists and not reads_again and all(key.deterministic for key in plan.keys):
-        count = (await writer.estimate(rows))["estimated_rows"]
-        names = writer.dialect.parameter([key.name for key in plan.keys])
-        is_indexed = _INDEXED.format(family=writer.relation.family, names=names)
-        if count <= _MANY_ROWS or await writer.pg.fetchval(is_indexed):
-            if await _lacks_null_keys(writer, plan, count):
-                return merge.refusing_duplicates([sort_key(writer.quote(k.name), k.type) for k in plan.keys])
-        elif distinct_keys(writer, merge) and await _may_read_twice(writer, rows):
-            return _InPlaceMerge(writer, plan, rows)
-    return None
+    if not plan.exists or reads_again or not all(key.deterministic for key in plan.keys):
+        return None
+    # Postgres keeps this as a CTE Scan if the query, or a view in it, calls a volatile function.
+    root = await writer.query_plan(f"WITH airsql_rows AS NOT MATERIALIZED ({rows}) TABLE airsql_rows")
+    if root["Plan Rows"] > _MANY_ROWS:
+        relation, names = writer.relation, [key.name for key in plan.keys]
+        is_indexed = _INDEXED.format(family=relation.family, names=writer.dialect.parameter(names))
+        if not await writer.pg.fetchval(is_indexed):
+            if distinct_keys(writer, merge) and _may_read_twice(writer, root):
+                return _InPlaceMerge(writer, plan, rows)
+            if not await writer.pg.fetchval(_IN_KEY_ORDER, relation.schema, relation.name, names[0]):
+                return None
+        if _needs_little_memory(root):
+            merge = _RoomyMerge(writer, plan, rows)
+    if not await _lacks_null_keys(writer, plan, root["Plan Rows"]):
+        return None
+    return merge.refusing_duplicates([sort_key(writer.quote(key.name), key.type) for key in plan.keys])
 
 
-async def _may_read_twice(writer: PostgresWriter, rows: str) -> bool:
+def _may_read_twice(writer: PostgresWriter, root: dict[str, Any]) -> bool:
     """Tell whether two readings in one statement would give the same rows, and cost less than staging."""
     # A join evaluates only the values that it needs, so a guard on another would be passed over.
     if writer.is_staged or writer.guards.count or writer.relation.runs_code:
         return False
-    # Postgres keeps this as a CTE Scan if the query, or a view in it, calls a volatile function.
-    root = await writer.query_plan(f"WITH airsql_rows AS NOT MATERIALIZED ({rows}) TABLE airsql_rows")
-    return _is_repeatable(root) and bool(root["Total Cost"] < _STAGING_ROW_COST * root["Plan Rows"])
+    return _REPEATABLE.issuperset(_steps(root)) and root["Total Cost"] < _STAGING_ROW_COST * root["Plan Rows"]
 
 
-def _is_repeatable(step: dict[str, Any]) -> bool:
-    return step["Node Type"] in _REPEATABLE and all(map(_is_repeatable, step.get("Plans", ())))
+def _needs_little_memory(root: dict[str, Any]) -> bool:
+    """Tell whether few steps of a plan would each take work_mem. A function hides its steps."""
+    steps = [step for step in _steps(root) if step not in _NEED_NO_MEMORY]
+    return len(steps) <= _MOST_STEPS_WITH_MEMORY and "Function Scan" not in steps
+
+
+def _steps(step: dict[str, Any]) -> Iterator[str]:
+    yield step["Node Type"]
+    for child in step.get("Plans", ()):
+        yield from _steps(child)
 
 
 async def _lacks_null_keys(writer: PostgresWriter, plan: Plan, source_rows: int) -> bool:
@@ -112,7 +135,11 @@ def distinct_keys(writer: PostgresWriter, merge: Merge) -> str | None:
     return f"SELECT {count} = pg_catalog.count(*) FROM {merge.source}"
 
 
-class _InPlaceMerge(Merge):
+class _RoomyMerge(Merge):
+    """A large merge whose source is simple enough to be given more work_mem."""
+
+
+class _InPlaceMerge(_RoomyMerge):
     """A merge whose statement searches the source, and does nothing if a key may be repeated or NULL."""
 
 
@@ -188,11 +215,11 @@ async def _run_in_place(writer: PostgresWriter, merge: Merge) -> int:
 
 @asynccontextmanager
 async def _more_work_mem(writer: PostgresWriter, merge: Merge) -> AsyncIterator[None]:
-    """Raise work_mem for the block, unless a costly query of the user's runs there.
+    """Raise work_mem for the block, unless a complex query of the user's runs there.
 
     A hash join that does not fit runs in batches, each of which rewrites most of the table's pages.
     """
-    is_cheap = writer.is_staged or isinstance(merge, _InPlaceMerge)
+    is_cheap = writer.is_staged or isinstance(merge, _RoomyMerge)
     before = is_cheap and await writer.session.fetchval("SHOW work_mem")
     if before:
         await writer.statements.execute(_MORE_MEMORY, is_quick=True)

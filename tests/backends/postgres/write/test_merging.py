@@ -98,6 +98,31 @@ async def test_a_large_source_that_could_differ_or_be_refused_is_read_once(desk,
     assert pg.rows("SELECT count(*), min(id), max(id) FROM t") == [(101, 1, 100)]
 
 
+@pytest.mark.parametrize(("order", "staged"), [("id", 0), ("id DESC", 0), ("md5(id::text)", 1)])
+async def test_a_large_grouped_source_is_staged_unless_the_table_is_in_key_order(
+    desk, pg, large, order, staged
+):
+    pg.rows(
+        f"DELETE FROM t; INSERT INTO t SELECT id, 'a' FROM source WHERE id > 50 ORDER BY {order}; ANALYZE t"
+    )
+    source = "SELECT id, max(v) AS v FROM source GROUP BY id"
+    with pytest.raises(AirsqlError, match="several source rows have the key id=60"):
+        await desk.merge(f"{source} UNION ALL SELECT 60, 'c'")
+    facts = (await desk.merge(source, checks=[STAGED.format(staged)])).facts
+    assert facts == {"row_count": 100, "inserted": 50, "updated": 50}
+    for v in "cd":
+        await desk.merge(f"{source} UNION ALL SELECT NULL, '{v}'")
+    assert pg.rows("SELECT v FROM t WHERE id IS NULL") == [("d",)]
+
+
+@pytest.mark.parametrize(("parts", "expected"), [(1, "32MB"), (4, "4MB")])
+async def test_only_a_simple_source_gets_more_memory(desk, pg, large, parts, expected):
+    pg.rows("DELETE FROM t; ALTER TABLE t ADD PRIMARY KEY (id)")
+    part = "SELECT id + {}000 AS id, max(current_setting('work_mem')) AS v FROM source GROUP BY id"
+    await desk.merge(" UNION ALL ".join(map(part.format, range(parts))))
+    assert set(desk.rows("v")) == {(expected,)}
+
+
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
