@@ -98,11 +98,14 @@ def guarded_merges(query: str) -> dict[str, Script]:
 
 
 def guarded_merges_reading_once(query: str) -> dict[str, Script]:
-    """The same for a costly source, which is kept in a temporary table or in a CTE."""
+    """The same for a costly source, which is kept in a temporary table or a CTE, or sorted on its way."""
     (staged,) = guarded_merges("TABLE kept")["DISTINCT, MERGE"]
     is_distinct = "SELECT 1 / (count(DISTINCT id) = count(*))::int = 1 FROM kept"
     (merge,) = merges(f"SELECT * FROM kept WHERE ({is_distinct})")["MERGE"]
+    numbered = f"SELECT *, row_number() OVER (PARTITION BY id ROWS UNBOUNDED PRECEDING) n FROM ({query}) s"
+    single = f"SELECT * FROM ({numbered}) s WHERE 1 / (n = 1 AND id IS NOT NULL)::int = 1"
     return {
+        "Window": merges(single)["MERGE with work_mem"],
         "Temporary table": [f"CREATE TEMP TABLE kept ON COMMIT DROP AS {query}; ANALYZE kept (id); {staged}"],
         "CTE": [f"WITH kept AS MATERIALIZED ({query}) {merge}"],
     }
