@@ -116,7 +116,7 @@ def test_a_column_that_moves_keeps_what_it_had_or_stays(project, pg):
     assert (pg.rows("TABLE m"), pg.rows("TABLE w")) == ([(1, 2, 3)], [(1, 3)])
 
 
-def test_a_column_does_not_move_at_the_cost_of_a_partitions_own_index(project, pg):
+def test_a_partitioned_table_takes_new_columns_only_at_the_end(project, pg):
     def build(columns):
         airsql.run(project({"m.sql": f"SELECT 1 AS part, {columns}"}, pg.conn_id)["m"])
 
@@ -125,8 +125,10 @@ def test_a_column_does_not_move_at_the_cost_of_a_partitions_own_index(project, p
     with pytest.raises(AirsqlError, match=r"'c' cannot move .* losing index i"):
         build("2 AS b, 3 AS c")
     pg.rows("DROP INDEX i")
-    build("2 AS b, 3 AS c")
-    assert pg.rows("TABLE m") == [(1, 2, 3)]
+    with pytest.raises(AirsqlError, match=r"Moving 'c' .* put new ones last.* partitions"):
+        build("2 AS b, 3 AS c")
+    build("3 AS c, 2 AS b")
+    assert pg.rows("TABLE m") == [(1, 3, 2)]
 
 
 def test_one_dates_rows_are_not_put_under_another_runs_tasks(project, pg, run_dag):
