@@ -16,7 +16,6 @@ MARK = "SELECT 1\n-- airsql column descriptions, format "
             '2: {"columns": {"v": {"roundingMode": "ROUND_HALF_EVEN"}}}',
             {"columns": {"v": {"roundingMode": "ROUND_HALF_EVEN"}}},
         ),
-        ('2: {"drop": ["gone"]}', {"drop": ["gone"]}),
     ],
 )
 def test_a_note_in_a_jobs_sql(note, expected):

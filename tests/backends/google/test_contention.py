@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from contextlib import nullcontext
 
 import pytest
 
@@ -212,10 +213,39 @@ async def test_a_job_of_a_lost_turn_leaves_the_checked_rows_alone(desk, google, 
     assert desk.rows("id") == [(0,), (1,), (2,), (7,)]
 
 
-@pytest.mark.parametrize("drops_a_column", [False, True])
-async def test_a_replace_that_reads_its_table_keeps_what_is_appended_meanwhile(desk, google, drops_a_column):
-    if drops_a_column:
-        desk.db.rows(f"CREATE OR REPLACE TABLE {desk.t} AS SELECT 0 AS id, 'old' AS v, 1 AS gone")
+@pytest.mark.parametrize(("mode", "terms"), [("append", {}), ("merge", {"conflict_columns": ["id"]})])
+async def test_no_write_loses_a_part_of_its_row_to_a_replace_that_drops_a_column(desk, google, mode, terms):
+    google.clock_speed = google.job_seconds = None
+    desk.db.rows(f"CREATE OR REPLACE TABLE {desk.t} (id INT64 NOT NULL, v STRING)")
+    hold = google.hold("DROP COLUMN")
+    replacing = asyncio.create_task(desk.write("SELECT 1 AS id", "replace"))
+    await until(lambda: hold.jobs)
+    other = asyncio.create_task(desk.write([(2, "mine")], mode, **terms))
+    await asyncio.wait([other], timeout=None if mode == "append" else 1)
+    hold.release()
+    await replacing
+    # It came before the replace, or it came after and found no such column.
+    with nullcontext() if mode == "append" else pytest.raises(AirsqlError):
+        await other
+    assert (desk.rows(), desk.db.tables()) == ([(1,)], ["t"])
+
+
+@pytest.mark.parametrize("failing", ["WRITE_TRUNCATE_DATA", "DROP COLUMN", "{key}_write_0"])
+async def test_a_replace_that_fails_around_its_drop_leaves_whole_rows_and_is_retried(desk, google, failing):
+    google.clock_speed = google.job_seconds = None
+    desk.db.rows(f"CREATE OR REPLACE TABLE {desk.t} (id INT64 NOT NULL, v STRING)")
+    await desk.write([(0, "old")], "append")
+    checkpoint = Checkpoint()
+    google.fail_job(failing.format(key=checkpoint.key), "invalid")
+    with pytest.raises(AirsqlError, match="Scripted"):
+        await desk.write("SELECT 1 AS id", "replace", checkpoint=checkpoint)
+    left = {"WRITE_TRUNCATE_DATA": (0, "old"), "DROP COLUMN": (1, None)}.get(failing, (1,))
+    assert desk.rows() == [left]
+    written = await desk.write("SELECT 1 AS id", "replace", checkpoint=Checkpoint(key=checkpoint.key))
+    assert (desk.rows(), written.facts["row_count"], desk.db.tables()) == ([(1,)], 1, ["t"])
+
+
+async def test_a_replace_that_reads_its_table_keeps_what_is_appended_meanwhile(desk, google):
     google.clock_speed = 30
     shouted = f"SELECT id, UPPER(v) AS v FROM `{google.project}`.`{desk.db.schema}`.`t`"
     replacing = asyncio.create_task(desk.write(shouted, "replace"))
@@ -228,12 +258,14 @@ async def test_a_replace_that_reads_its_table_keeps_what_is_appended_meanwhile(d
 
 
 @pytest.mark.parametrize("dry_run", [False, True])
-@pytest.mark.parametrize(("columns", "is_model"), [("CAST(id AS STRING) AS id, v", False), ("v, id", True)])
+@pytest.mark.parametrize(
+    ("columns", "is_model"), [("CAST(id AS STRING) AS id, v", False), ("v, id", True), ("v", False)]
+)
 async def test_a_replace_that_reads_its_table_and_would_overwrite_it_is_refused(
     desk, google, columns, is_model, dry_run
 ):
     google.clock_speed = google.job_seconds = None
-    with pytest.raises(AirsqlError, match="can change 'id' only by overwriting the table"):
+    with pytest.raises(AirsqlError, match="cannot drop, retype or move 'id' and keep"):
         await desk.write(f"SELECT {columns} FROM {desk.t}", "replace", is_model=is_model, dry_run=dry_run)
     assert (desk.rows("*"), desk.db.tables()) == ([(0, "old")], ["t"])
 

@@ -15,6 +15,7 @@ from tests.write.desk import Desk
 ID, V, GONE = ({"name": n, "type": t} for n, t in [("id", "INTEGER"), ("v", "STRING"), ("gone", "STRING")])
 KEY = {"kmsKeyName": "projects/p/locations/us/keyRings/r/cryptoKeys/k"}
 TAGS = {"policyTags": {"names": ["projects/p/locations/us/taxonomies/1/policyTags/2"]}}
+DEFAULT = {"defaultValueExpression": "'usual'"}
 ROW = "SELECT 1 AS id, 'a' AS v"
 CHECKS = [f"SELECT COUNT(*) > 0 FROM {THIS}"]
 
@@ -42,8 +43,8 @@ def add_policy(desk):
     desk.db.rows(f"CREATE ROW ACCESS POLICY p ON {desk.t} GRANT TO ('allUsers') FILTER USING (TRUE)")
 
 
-async def test_a_change_of_shape_keeps_the_key_and_defaults(desk):
-    usual = {"defaultValueExpression": "'usual'", "description": "kept"}
+async def test_a_change_of_shape_keeps_the_key_and_descriptions(desk):
+    usual = {"description": "kept"}
     desk.db.add_table("t", [ID, V | usual, GONE], encryptionConfiguration=KEY)
     await desk.write("SELECT 'one' AS id, 'a' AS v", "replace")
     table = desk.db.table("t")
@@ -52,7 +53,9 @@ async def test_a_change_of_shape_keeps_the_key_and_defaults(desk):
 
 
 @pytest.mark.parametrize(
-    "kept", [{"mode": "REQUIRED"}, TAGS, {"maxLength": "5"}, {"collation": "und:ci"}], ids=str
+    "kept",
+    [{"mode": "REQUIRED"}, TAGS, {"maxLength": "5"}, {"collation": "und:ci"}, DEFAULT],
+    ids=str,
 )
 async def test_what_cannot_be_put_back_is_kept_through_a_drop_and_refuses_a_new_type(desk, kept):
     desk.db.add_table("t", [ID, V | kept, GONE])

@@ -28,7 +28,8 @@ async def test_every_mode_works(desk):
         [(1, "A")], "merge", table, conflict_columns=["id"], checks=[f"SELECT COUNT(*) = 3 FROM {THIS}"]
     )
     await desk.write([(2, "B")], "truncate", table, replace_where="id = 2")
-    await desk.write(f"SELECT v FROM {table}", "replace", table)
+    await desk.write(f"SELECT v FROM {table}", "replace")
+    await desk.write(f"SELECT v FROM {desk.t}", "replace", table)
     assert desk.rows(table=table) == [("A",), ("B",), ("c",)]
 
 

@@ -32,7 +32,8 @@ class Google(Script):
 
     ``env`` points a process at it, default credentials included. ``bigquery_url`` and ``storage_url`` reach
     the emulators past the proxy, and the Storage Read API, at ``read_url``, has no proxy. It asks this one
-    before it opens a session, and ``read_sessions`` counts those.
+    before it opens a session, and ``read_sessions`` counts those. A list of datasets holds only ``datasets``,
+    those made since the last reset, so that no test searches those of all the others.
     """
 
     project = PROJECT
@@ -72,6 +73,7 @@ class Google(Script):
         self._ledger = Ledger(self, self._forward)
         self.requests = []
         self.read_sessions = 0
+        self.datasets = set()
 
     @property
     def jobs(self):
@@ -173,7 +175,14 @@ class Google(Script):
 
     async def _about_metadata(self, request):
         if request.method == "GET":
-            return await self._ledger.locations.placed(request)
+            reply = await self._ledger.locations.placed(request)
+            if request.name != "datasets.list" or reply.status != 200:
+                return reply
+            listed = reply.json.get("datasets") or []
+            own = [each for each in listed if each["datasetReference"]["datasetId"] in self.datasets]
+            return Reply.of(reply.json | {"datasets": own})
+        if request.name == "datasets.insert":
+            self.datasets.add(request.json["datasetReference"]["datasetId"])
         if self.clock_speed and request.name in ("tables.insert", "tables.patch", "tables.update"):
             name = request.parts["table"] or request.json["tableReference"]["tableId"]
             if self._ledger.contention.is_too_fast(

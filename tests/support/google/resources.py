@@ -71,6 +71,7 @@ class BigQueryDataset:
         self.schema = unique("dataset")
         self._api = f"{google.bigquery_url}/bigquery/v2/projects/{self.project}"
         self._reference = {"projectId": self.project, "datasetId": self.schema}
+        google.datasets.add(self.schema)
         call("POST", f"{self._api}/datasets", json={"datasetReference": self._reference, **properties})
 
     def rows(self, sql):

@@ -26,6 +26,7 @@ from airsql.backends.google.bigquery.results import ResultReader, facts
 from airsql.backends.google.bigquery.runner import JobChain, JobSpec, cancel
 from airsql.backends.google.bigquery.tables import drop, path_of
 from airsql.backends.google.bigquery.writer import BigQueryWriter
+from airsql.backends.google.errors import ApiError
 from airsql.backends.google.extras import Extras
 from airsql.errors import AirsqlError
 from airsql.model.abilities import Abilities
@@ -213,9 +214,9 @@ class BigQuery(Database):
             }
             job = await api.call("POST", "projects", project, "jobs", json=body)
         if error := failure(job):
-            raise AirsqlError(
-                f"BigQuery refuses the job on {self.connection.conn_id!r}: {error.get('message')}"
-            )
+            detail = str(error.get("message"))
+            message = f"BigQuery refuses the job on {self.connection.conn_id!r}: {detail}"
+            raise ApiError(message, reason=error.get("reason", ""), detail=detail)
         return job
 
     async def table_reference(self, table: Table) -> dict[str, str]:

@@ -1,12 +1,15 @@
 """Keeping what a table has when a replace drops or retypes its columns.
 
 The one job that can change rows and columns together, ``WRITE_TRUNCATE``, starts a bare schema. Descriptions
-and defaults are put back afterwards. If the table has something that cannot be put back, its rows are
-replaced under the old schema, and the columns that are no longer wanted are dropped afterwards. So
-they are if the query reads the table, since that job would also remove the rows appended while it runs.
+are put back afterwards. They are noted in a comment at the end of the job's SQL, since the run that finds the
+job done may be another than the one that saw the old schema.
 
-What is left to do is noted in a comment at the end of the job's SQL, since the run that finds the job done
-may be another than the one that saw the old schema.
+If the table has something that cannot be put back, or that no writer may find missing, it keeps its schema
+and the unwanted columns are dropped by a job of their own. That job stands between two that write the rows.
+The first proves that they fit, so that old rows never lose a column. The second removes what was appended
+before the drop, so that no appended row stays without some of its values.
+
+Either way removes the rows that are appended meanwhile, so neither suits a query that reads the table.
 """
 
 from __future__ import annotations
@@ -16,7 +19,7 @@ import re
 from typing import TYPE_CHECKING
 
 from airsql.backends.google.bigquery import partitions
-from airsql.backends.google.bigquery.api import JobRef, Resource, schema_fields
+from airsql.backends.google.bigquery.api import Resource, schema_fields
 from airsql.backends.google.bigquery.protection import Protection, is_tagged, nested
 from airsql.backends.google.bigquery.tables import path_of
 from airsql.errors import AirsqlError
@@ -27,19 +30,27 @@ if TYPE_CHECKING:
     from airsql.backends.google.bigquery.database import BigQuery
 
 _NOTE = re.compile(r"\n-- airsql column descriptions, format ([12]): (\{.*\})\Z")
-_RESTORED = ("description", "defaultValueExpression", "roundingMode")
+_RESTORED = ("description", "roundingMode")
 # BigQuery takes 1,024,000 characters of SQL, comments included.
 _LONGEST_SQL = 1_000_000
 
 
-def drops_afterwards(table: Table, protection: Protection, plan: Plan, *, is_read: bool) -> bool:
-    """Tell whether the old schema must stay while the rows are replaced.
+def keeps_schema(table: Table, protection: Protection, plan: Plan, *, is_read: bool) -> bool:
+    """Tell whether columns must be dropped from the old schema, where a new one would lose something.
 
     :param is_read: The new rows may come from the table itself.
     :raises AirsqlError: If the table cannot take the plan's shape without a loss.
     """
     resource = protection.table
     gone, retyped = ({column.name for column in columns} for columns in (plan.dropped, plan.retyped))
+    if is_read:
+        changed = ", ".join(map(repr, sorted({*gone, *retyped, *plan.moved})))
+        raise AirsqlError(
+            f"Nothing was written to {table}: BigQuery cannot drop, retype or move {changed} and keep what "
+            "is appended meanwhile, as it must for a query that may read that table. Keep those columns as "
+            "they are. Or, while nothing appends, write the rows with @sql.query to a temporary table, and "
+            "replace this one from that."
+        )
     kept = [field for field in schema_fields(resource) if field["name"] not in gone]
     sized = nested([field for field in kept if field["name"] not in retyped])
     found = {
@@ -49,23 +60,16 @@ def drops_afterwards(table: Table, protection: Protection, plan: Plan, *, is_rea
         "NOT NULL constraints": any(field.get("mode") == "REQUIRED" for _, field in nested(kept)),
         "collations": any(field.get("collation") for _, field in nested(kept)),
         "limits on lengths or digits": any({"maxLength", "precision"} & set(field) for _, field in sized),
-        "defaults": any(column.default for column in plan.retyped),
+        "defaults": any(field.get("defaultValueExpression") for _, field in nested(kept)),
     }
     lost = " and ".join(name for name, present in found.items() if present)
-    stuck = {name for name in gone if name.lower() in _undroppable(resource)} | retyped | set(plan.moved)
-    if lost and (stuck or protection.principal):
+    undroppable = _undroppable(resource) & {name.lower() for name in gone}
+    if lost and (undroppable or retyped or plan.moved or protection.principal):
         raise AirsqlError(
             f"{table} cannot take the shape of its new rows without losing its {lost}, so nothing was "
             "changed. Keep the types and order of its columns, or use truncate, which keeps the shape."
         )
-    if is_read and stuck:
-        raise AirsqlError(
-            f"Nothing was written to {table}: BigQuery can change {', '.join(map(repr, sorted(stuck)))} only "
-            "by overwriting the table. As the query may read that table, rows appended meanwhile would be "
-            "lost. Keep those columns as they are. Or, while nothing appends, write the rows with @sql.query "
-            "to a temporary table, and replace this one from that."
-        )
-    return bool(lost) or is_read
+    return bool(lost)
 
 
 def _undroppable(table: Resource) -> set[str]:
@@ -84,11 +88,11 @@ def _undroppable(table: Resource) -> set[str]:
     return {name.lower() for name in names}
 
 
-def noted(sql: str, table: Resource, dropped: list[str]) -> str:
-    """Note in the SQL that replaces a table's rows which columns must then be restored, or dropped."""
-    note: Resource = {"drop": dropped} if dropped else {"columns": _properties(table)}
-    longer = f"{sql}\n-- airsql column descriptions, format 2: {json.dumps(note)}"
-    return longer if dropped or (note["columns"] and len(longer) <= _LONGEST_SQL) else sql
+def noted(sql: str, table: Resource) -> str:
+    """Note in the SQL that overwrites a table what must then be put back."""
+    columns = _properties(table)
+    longer = f"{sql}\n-- airsql column descriptions, format 2: {json.dumps({'columns': columns})}"
+    return longer if columns and len(longer) <= _LONGEST_SQL else sql
 
 
 def read_note(sql: str) -> Resource:
@@ -107,13 +111,8 @@ async def finish(bq: BigQuery, table: Table, job: Resource, seen: Resource) -> N
     :param seen: The table as this run first saw it, which stands in for a missing note.
     """
     query = job.get("configuration", {}).get("query", {})
-    note = read_note(query.get("query", ""))
     if query.get("writeDisposition") == "WRITE_TRUNCATE":
-        await _restore(bq, table, note.get("columns") or _properties(seen))
-    elif note.get("drop"):
-        drops = ", ".join(f"DROP COLUMN IF EXISTS {bq.dialect.identifier(name)}" for name in note["drop"])
-        configuration = bq.query_configuration(f"ALTER TABLE {bq.dialect.table(table)} {drops}")
-        await bq.run_job(configuration, writes=True, part="drop", location=JobRef.of(job).location)
+        await _restore(bq, table, read_note(query.get("query", "")).get("columns") or _properties(seen))
 
 
 async def _restore(bq: BigQuery, table: Table, earlier: dict[str, Resource]) -> None:

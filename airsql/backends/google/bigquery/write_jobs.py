@@ -97,11 +97,7 @@ class WriteJobs:
         configuration = self._configuration(sql)
         if gives_rows:
             configuration["query"] |= destination_encryption(self.target)
-        # What a job read in another turn is out of date.
-        part = _digest(sql + await self._turn_for(sql))
-        job = await self._bq.run_job(configuration, writes=False, part=part, location=self._location)
-        self._billed += self._bq.facts(job).get("bytes_billed", 0)
-        return job
+        return await self._run_afresh(configuration, sql + await self._turn_for(sql))
 
     def depends_on_target(self, sql: str) -> bool:
         """Tell whether one of the write's statements reads or alters the table."""
@@ -136,6 +132,21 @@ class WriteJobs:
 
     async def overwrite(self, rows: str, disposition: str) -> Facts:
         """Publish by making the table a query's destination."""
+        return await self._publish(await self._overwriting(rows, disposition), WRITING)
+
+    async def overwrite_ahead(self, rows: str) -> None:
+        """Take the table's turn and replace its rows, by a job that the publishing one must follow."""
+        turn = await self._turn_for(self._bq.dialect.table(self._table))
+        await self._run_afresh(await self._overwriting(rows, "WRITE_TRUNCATE_DATA"), rows + turn)
+
+    async def _run_afresh(self, configuration: Resource, name: str) -> Resource:
+        """Run a job. Its name must hold the turn, since what a job did in another is out of date."""
+        part = _digest(name)
+        job = await self._bq.run_job(configuration, writes=False, part=part, location=self._location)
+        self._billed += self._bq.facts(job).get("bytes_billed", 0)
+        return job
+
+    async def _overwriting(self, rows: str, disposition: str) -> Resource:
         configuration = self._configuration(rows)
         configuration["query"] |= {
             "destinationTable": await self._bq.table_reference(self._table),
@@ -143,7 +154,7 @@ class WriteJobs:
             "createDisposition": "CREATE_NEVER",
             **destination_encryption(self.target),
         }
-        return await self._publish(configuration, WRITING)
+        return configuration
 
     def _configuration(self, sql: str) -> Resource:
         return self._bq.query_configuration(sql, self._query.parameters if self._query.sql in sql else None)

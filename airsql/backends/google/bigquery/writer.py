@@ -21,6 +21,7 @@ from airsql.backends.google.bigquery import (
 )
 from airsql.backends.google.bigquery import rows as wire
 from airsql.backends.google.bigquery.api import Resource, schema_fields, statistics
+from airsql.backends.google.bigquery.dependents import Dependents
 from airsql.backends.google.bigquery.errors import JobFailedError
 from airsql.backends.google.bigquery.locks import TurnLostError
 from airsql.backends.google.bigquery.results import ResultReader
@@ -96,9 +97,12 @@ class BigQueryWriter(Writer):
     async def define_view(self, sql: str) -> Facts:
         existing = self._jobs.target
         self.require_view(existing.get("type", "TABLE").replace("_", " ") if existing else None)
+        columns = await self.describe(sql)
+        old = wire.columns(schema_fields(existing or {}))
+        if existing and self.mode.view_kind == "VIEW" and old != columns[: len(old)]:
+            await Dependents(self._bq, existing, self.blank).refuse_breaking(columns)
         if self.write.dry_run:
             return await self.estimate(sql)
-        await self.describe(sql)
         await self.check(f"({sql})")
         await self._jobs.ensure_dataset()
         await views.define(self._bq, self.write.table, str(self.mode.view_kind), sql, existing)
@@ -130,8 +134,8 @@ class BigQueryWriter(Writer):
         for old in existing if existing and self.mode.follows_source else ():
             if replace(old, type=conversions.plain(old.type)) in plan.retyped:
                 plan.keep_type(old)
-        if self.write.dry_run and self._starts_new_schema(plan):
-            await self._drops_afterwards(plan)
+        if self.write.dry_run:
+            await self._refuse_losses(plan)
         return plan
 
     async def apply(self, plan: Plan, sql: str) -> Outcome:
@@ -167,6 +171,7 @@ class BigQueryWriter(Writer):
         return merge
 
     async def publish(self, plan: Plan, rows: str) -> Facts:
+        await self._refuse_losses(plan)
         if self._partition and not (self.mode.removes_rows or self.mode.updates_rows):
             rows = within_condition(self, plan, rows, "the partition")
         if self.write.checks or plan.added or (plan.retyped and not self.mode.follows_source):
@@ -176,22 +181,27 @@ class BigQueryWriter(Writer):
         # MERGE deletes only the rows that its query saw, where a truncation would take those appended since.
         if plan.exists and self.mode.removes_rows and not self.where and not self._jobs.reads_target:
             return await self._overwrite(plan, rows)
-        dropped = plan.dropped if self._starts_new_schema(plan) and await self._drops_afterwards(plan) else []
         self._statements = []
         await self.change(plan, rows)
         if plan.exists and len(self._statements) > 1:
             self._statements = ["BEGIN TRANSACTION", *self._statements, "COMMIT TRANSACTION"]
         sql = ";\n".join(self._statements)
-        if dropped:
-            sql = reshaping.noted(sql, {}, [column.name for column in dropped])
         return await self._jobs.commit(sql, WRITING if plan.exists else CREATING, self._copyable)
 
     def _starts_new_schema(self, plan: Plan) -> bool:
         return self.mode.follows_source and bool(plan.dropped or plan.retyped or plan.moved)
 
-    async def _drops_afterwards(self, plan: Plan) -> bool:
+    async def _keeps_schema(self, plan: Plan) -> bool:
         protection = await self._jobs.protection()
-        return reshaping.drops_afterwards(self.write.table, protection, plan, is_read=self._jobs.reads_target)
+        return reshaping.keeps_schema(self.write.table, protection, plan, is_read=self._jobs.reads_target)
+
+    async def _refuse_losses(self, plan: Plan) -> None:
+        """Refuse a change of shape that would cost the table a property, or break a view."""
+        if self._starts_new_schema(plan):
+            await self._keeps_schema(plan)
+        if self._jobs.target and (plan.dropped or plan.retyped or plan.moved):
+            columns = [Column(column.name, conversions.plain(column.type)) for column in plan.columns]
+            await Dependents(self._bq, self._jobs.target, self.blank).refuse_breaking(columns)
 
     def _none_appended(self) -> str | None:
         """Return a guard that the rows to remove are still those which the staged query read."""
@@ -210,17 +220,20 @@ class BigQueryWriter(Writer):
         return f"SELECT * FROM ({rows}) UNION ALL {stop}" if guard else rows
 
     async def _overwrite(self, plan: Plan, rows: str) -> Facts:
-        target, dropped = self._jobs.target or {}, [column.name for column in plan.dropped]
+        target = self._jobs.target or {}
         if not self._starts_new_schema(plan):
-            sql = whole_rows(self, plan, rows)
-        elif await self._drops_afterwards(plan):
+            await self.reshape(plan)
+        elif await self._keeps_schema(plan):
+            rows = await self.settled(rows)
+            await self.reshape(plan)
             wider = replace(plan, columns=[*map(tables.field_of, schema_fields(target)), *plan.added])
-            sql = reshaping.noted(whole_rows(self, wider, rows), target, dropped)
+            await self._jobs.overwrite_ahead(whole_rows(self, wider, rows))
+            drops = (f"DROP COLUMN IF EXISTS {self.quote(column.name)}" for column in plan.dropped)
+            await self._jobs.prepare(f"ALTER TABLE {self.target} {', '.join(drops)}")
         else:
-            sql = reshaping.noted(whole_rows(self, plan, rows), target, [])
+            sql = reshaping.noted(whole_rows(self, plan, rows), target)
             return await self._jobs.overwrite(sql, "WRITE_TRUNCATE")
-        await self.reshape(plan)
-        return await self._jobs.overwrite(sql, "WRITE_TRUNCATE_DATA")
+        return await self._jobs.overwrite(whole_rows(self, plan, rows), "WRITE_TRUNCATE_DATA")
 
     async def swap(self, plan: Plan, rows: str) -> int | None:
         # MERGE takes no correlated subquery in a WHEN clause, and BigQuery makes one of an IN.
