@@ -88,7 +88,7 @@ class Google:
 
     async def project(self) -> str:
         """Return the task's project, else the connection's, else that of the credentials."""
-        project = self._extras.get("project_id") or self._extras.get("project")
+        project = self._extras.project
         if not project and self._tokens:
             project = (await retry_transient(self._tokens.get)).project
         if project := project or os.environ.get("GOOGLE_CLOUD_PROJECT"):

@@ -32,6 +32,12 @@ class Extras:
         found = (self._options.get(name), self._extra.get(name), self._extra.get(_PREFIX + name))
         return next((value for value in found if value not in (None, "", [], ())), None)
 
+    @property
+    def project(self) -> str | None:
+        """The project that the task or the connection names."""
+        project: str | None = self.get("project_id") or self.get("project")
+        return project
+
     def flag(self, name: str) -> bool:
         """Return a switch, which a connection URI spells as text."""
         text = str(self.get(name) or False).lower()

@@ -100,3 +100,9 @@ async def test_a_write_that_keeps_its_columns_looks_for_no_view(desk, google):
     for _ in range(2):
         await desk.write(f"SELECT id FROM {desk.t}", "view", desk.table("w"))
     assert (google.calls("datasets.list"), google.calls("tables.list")) == ([], [])
+
+
+async def test_a_dataset_that_nobody_can_list_is_passed_over(desk, other, google):
+    google.fail("tables.list", 400, "invalid", match=other.db.schema)
+    await desk.write(DROPS_V, "replace")
+    assert desk.rows() == [(2,)]

@@ -5,6 +5,7 @@ import json
 import pandas as pd
 import pytest
 
+from airsql.backends.google.bigquery import reshaping
 from airsql.errors import AirsqlError
 from airsql.model.write import THIS
 from tests.support.google.resources import call
@@ -113,3 +114,11 @@ async def test_an_editor_stages_a_query_privately_and_is_told_what_a_load_takes(
     with pytest.raises(AirsqlError, match=r"setCategory or bigquery\.rowAccessPolicies\.create"):
         await desk.write(pd.DataFrame({"id": [2], "v": ["secret"]}), "append")
     assert (desk.rows(), google.calls("jobs.upload"), desk.db.tables()) == ([(1, "a")], [], ["t"])
+
+
+async def test_a_replace_that_could_not_put_descriptions_back_is_refused(desk, monkeypatch):
+    monkeypatch.setattr(reshaping, "_LONGEST_SQL", 1000)
+    desk.db.add_table("t", [ID, V | {"description": "x" * 1000}, GONE])
+    with pytest.raises(AirsqlError, match="descriptions"):
+        await desk.write(ROW, "replace")
+    assert (desk.columns(), desk.rows()) == (["id", "v", "gone"], [])

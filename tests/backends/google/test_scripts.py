@@ -1,10 +1,12 @@
 """Scripts are one transaction where BigQuery allows, and each statement's rows can be had."""
 
+from contextlib import nullcontext
+
 import pytest
 
-from airsql.backends.google.bigquery import DIALECT, scripts
+from airsql.backends.google.bigquery import DIALECT, leftovers, scripts
 from airsql.errors import AirsqlError
-from tests.backends.google.running import Run
+from tests.backends.google.running import Run, next_try
 
 DML = "DELETE FROM d.t WHERE TRUE"
 
@@ -88,3 +90,38 @@ async def test_a_task_that_only_reads_cannot_write(bq, google):
     with pytest.raises(AirsqlError, match="only reads"):
         await Run(bq.conn_id, f"SELECT 1; {DML}", read_only=True)
     assert not google.jobs
+
+
+@pytest.mark.parametrize(
+    ("start", "autocommit", "job_list", "refusal", "rows"),
+    [
+        ("{insert}; {late}", False, None, "try changed rows", 1),
+        ("BEGIN TRANSACTION; {insert}; COMMIT; {late}", False, None, "try changed rows", 1),
+        ("{late}; {insert}", False, "forbidden", "may have changed rows", 0),
+        ("{insert} LIMIT 0; {late}; {insert}", False, None, None, 1),
+        ("BEGIN TRANSACTION; {insert}; {late}; COMMIT", False, None, None, 1),
+        ("{insert}; {late}", True, None, None, 2),
+    ],
+)
+async def test_a_retry_does_not_repeat_the_changes_of_a_script_that_failed(
+    bq, google, table, start, autocommit, job_list, refusal, rows
+):
+    bq.rows("CREATE TABLE ready (n INT64)")
+    late = f"SELECT IF(COUNT(*) > 0, 1, ERROR('not yet')) FROM {bq.schema}.ready"
+    sql = f"CREATE TABLE IF NOT EXISTS {bq.schema}.u (n INT64); {start}"
+    sql = sql.format(insert=f"INSERT INTO {table} SELECT 1", late=late)
+    first = Run(bq.conn_id, sql, autocommit=autocommit, fetch=[])
+    with pytest.raises(AirsqlError, match="not yet"):
+        await first
+    bq.rows("INSERT INTO ready VALUES (1)")
+    google.job_list = job_list
+    with pytest.raises(AirsqlError, match=f"{refusal}.*not yet") if refusal else nullcontext():
+        await Run(bq.conn_id, sql, next_try(first.checkpoint), autocommit=autocommit, fetch=[])
+    assert bq.rows("SELECT COUNT(*) FROM t") == [(rows,)]
+
+
+@pytest.mark.parametrize(("read", "is_change"), [("t", True), ("other", False)])
+def test_a_table_that_was_remade_from_its_own_rows_has_changed(read, is_change):
+    query = {"ddlTargetTable": {"tableId": "t"}, "referencedTables": [{"tableId": read}]}
+    child = {"statistics": {"query": query | {"statementType": "CREATE_TABLE_AS_SELECT"}}}
+    assert leftovers.changed_rows([child]) == is_change

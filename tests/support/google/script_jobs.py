@@ -1,4 +1,7 @@
-"""Gives the emulator's scripts child jobs like BigQuery's: each with its own rows, type and line."""
+"""Gives the emulator's scripts child jobs like BigQuery's: each with its own rows, type and line.
+
+The statements that ran before a failure have theirs too.
+"""
 
 import threading
 import time
@@ -27,7 +30,7 @@ def _noting_lines(parse):
 def _following_lines(start):
     def init(interpreter, cursor, context, run_sql, report):
         def reporting(statistics):
-            _current.children.append((_current.line, None))
+            _current.children.append((_current.line, None, statistics))
             report(statistics)
 
         start(interpreter, cursor, context, run_sql, reporting)
@@ -60,8 +63,9 @@ def _keeping_rows(run):
             source, copy = (tables.name(*tables.reference(table)) for table in (destination, own))
             with database.cursor() as outside_the_transaction:
                 outside_the_transaction.execute(f"CREATE TABLE {copy} AS FROM {source}")
-        _current.children.append((_current.line, own))
-        return statistics.replace(statementType=_TYPES.get(type(tree), statistics.statementType))
+        statistics = statistics.replace(statementType=_TYPES.get(type(tree), statistics.statementType))
+        _current.children.append((_current.line, own, statistics))
+        return statistics
 
     return statement
 
@@ -76,9 +80,18 @@ def _from_the_start(execute):
 
 def _describing_children(run):
     def query_job(job, *rest):
-        statistics = run(job, *rest)
-        reference, now = job.jobReference, time.time_ns() // 1_000_000
-        for index, (line, rows) in enumerate(_current.children if statistics.numChildJobs else []):
+        reference, _current.children = job.jobReference, []
+        try:
+            statistics = run(job, *rest)
+        except Exception:
+            now = time.time_ns() // 1_000_000
+            for index, (_, _, done) in enumerate(_current.children):
+                name = f"script_job_{reference.jobId}_{index}"
+                facts = JobStatistics(parentJobId=reference.jobId, creationTime=str(now + index), query=done)
+                store.save(runner._done(runner._job(reference.projectId, name, job.configuration), facts))
+            raise
+        now = time.time_ns() // 1_000_000
+        for index, (line, rows, _) in enumerate(_current.children if statistics.numChildJobs else []):
             child = store.load(reference.projectId, f"script_job_{reference.jobId}_{index}")
             origin = {"evaluationKind": "STATEMENT", "stackFrames": [{"startLine": line}]}
             more = {"scriptStatistics": origin, "creationTime": str(now + index)}

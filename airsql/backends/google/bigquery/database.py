@@ -74,8 +74,11 @@ class BigQuery(Database):
         if plan.atomicity is scripts.Atomicity.NONE and not script.autocommit:
             self.attempt.log.warning("BigQuery cannot run this script as one transaction. It runs as it is.")
         name = self.job_name(writes=plan.writes)
+        spec = self.job_spec(
+            configuration, name=name, atomicity=plan.atomicity, repeats_changes=script.autocommit
+        )
         try:
-            job = await self.run(self.job_spec(configuration, name=name, atomicity=plan.atomicity))
+            job = await self.run(spec)
         except JobFailedError as error:
             locate(error, script, plan)
             raise
@@ -156,15 +159,14 @@ class BigQuery(Database):
     def receipt_place(self) -> list[str]:
         # A job's id is unique only within its project and location. The project may be the account's own.
         where, who = self.connection.digest
-        project = self.extras.get("project_id") or self.extras.get("project")
-        return [where, str(project or who), str(self.location)]
+        return [where, str(self.extras.project or who), str(self.location)]
 
     @property
     def receipt_days(self) -> float:
         return _JOB_HISTORY_DAYS
 
     def lineage_root(self) -> tuple[str, list[str | None]]:
-        return "bigquery", [self.extras.get("project_id") or self.extras.get("project"), None]
+        return "bigquery", [self.extras.project, None]
 
     async def complete_datasets(self, datasets: list[Dataset]) -> None:
         async with self.api() as api:

@@ -161,7 +161,8 @@ async def _visible_views(api: Api, table: Name) -> list[Resource]:
 
     async def listed(*path: str) -> list[Resource]:
         found: list[Resource] = []
-        with ignoring(403), ignoring(404):
+        # A linked dataset whose source is gone cannot be listed by anyone.
+        with ignoring(400), ignoring(403), ignoring(404):
             async for page in api.pages(*path, params={"maxResults": PAGE_SIZE}):
                 found += page.get(path[-1]) or []
         return found

@@ -46,7 +46,7 @@ class JobFailedError(AirsqlError):
         if may_be_partial:
             advice += (
                 " The script is not one transaction, so it was not run again: its earlier statements may have"
-                " taken effect, and a retry would repeat them."
+                " taken effect, and running it again would repeat them."
             )
         said = " ".join(text.rstrip(". ") + "." for text in details)
         super().__init__(

@@ -90,9 +90,16 @@ def _undroppable(table: Resource) -> set[str]:
 
 def noted(sql: str, table: Resource) -> str:
     """Note in the SQL that overwrites a table what must then be put back."""
-    columns = _properties(table)
+    if not (columns := _properties(table)):
+        return sql
     longer = f"{sql}\n-- airsql column descriptions, format 2: {json.dumps({'columns': columns})}"
-    return longer if columns and len(longer) <= _LONGEST_SQL else sql
+    if len(longer) > _LONGEST_SQL:
+        raise AirsqlError(
+            f"Nothing was written to {table['tableReference']['tableId']}: its columns' descriptions are "
+            f"kept in the job's SQL while they change, and that would pass {_LONGEST_SQL:,} characters. "
+            "Shorten the query or the descriptions, or keep the columns as they are."
+        )
+    return longer
 
 
 def read_note(sql: str) -> Resource:

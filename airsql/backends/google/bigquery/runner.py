@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from airsql.backends.google.bigquery import labels
+from airsql.backends.google.bigquery import labels, leftovers
 from airsql.backends.google.bigquery.api import (
     NEW_JOB_SECONDS,
     UNFINISHED,
@@ -32,6 +32,7 @@ from airsql.backends.google.bigquery.errors import JobFailedError
 from airsql.backends.google.bigquery.scripts import Atomicity
 from airsql.backends.google.bigquery.watcher import shared_watcher
 from airsql.backends.google.errors import ApiError
+from airsql.backends.google.extras import Extras
 from airsql.errors import AirsqlError, DeadlineError, TransientError
 from airsql.runtime.retry import backoff, retry_transient
 
@@ -56,6 +57,7 @@ class JobSpec:
     :param before: Awaited before each request to create a job.
     :param fallback: The configuration that the chain goes on with if a copy job fails or is refused.
     :param check_attach: Raises if airsql must not attach to a job that another operation made with its id.
+    :param repeats_changes: Whether a later try starts a script again that failed after it had changed rows.
     :param cancel: Whether the job is stopped when the try ends before it.
     :param timeout: The seconds for which a try waits for a job, over all the runs of its step.
     :param interval: The seconds between requests for its state.
@@ -70,6 +72,7 @@ class JobSpec:
     before: Callable[[JobRef], Awaitable[None]] | None = None
     fallback: Resource | None = None
     check_attach: Callable[[Resource], None] | None = None
+    repeats_changes: bool = True
     cancel: bool = True
     timeout: float | None = None
     interval: float | None = None
@@ -116,7 +119,7 @@ class JobChain:
         """If a clear made this operation replace an unfinished one, see that its job does not write last."""
         name = self._checkpoint.lock_name(self._spec.name)
         for link in itertools.count() if name != self._spec.name else ():
-            ref = JobRef(await self._api.project(), f"{name}_{link}", self._spec.location)
+            ref = JobRef(await self._project(), f"{name}_{link}", self._spec.location)
             if not (job := await self._api.find_job(ref)):
                 return
             if self._spec.cancel and _can_stop(job):
@@ -126,10 +129,29 @@ class JobChain:
 
     async def _next_ref(self) -> JobRef:
         self._ref = JobRef(
-            await self._api.project(), f"{self._spec.name}_{self._job_number}", self._spec.location
+            await self._project(), f"{self._spec.name}_{self._job_number}", self._spec.location
         )
         self._followed = None
         return self._ref
+
+    async def _project(self) -> str:
+        """Return the project in which jobs run. A default that differs between processes is not followed.
+
+        An id is unique only within a project, so the job would run once in each.
+        """
+        project, conn_id = await self._api.project(), self._api.google.conn_id
+        if Extras(self._database.connection, self._database.options).project:
+            return project
+        first = self._checkpoint.journal.setdefault(f"project of {conn_id}", project)
+        if first != project:
+            problem = (
+                f"Connection {conn_id!r} names no project, and its default is {project!r} here but was "
+                f"{first!r} when this try began. Set the connection's project."
+            )
+            self._attempt.log.warning("%s", problem)
+            self._attempt.leave_the_triggerer()
+            raise AirsqlError(f"{problem} A write that was under way may have happened in {first!r}.")
+        return project
 
     async def _run_chain(self) -> Resource:
         while True:
@@ -149,6 +171,8 @@ class JobChain:
                 return self._noted(job)
             was_done = is_done(initial) and not is_new
             error = self._error_to_retry(job, was_done)
+            if self._spec.atomicity is Atomicity.NONE and not self._spec.repeats_changes:
+                await leftovers.refuse_repeating(self._api, error)
             self._job_number += 1
             if labels.earlier_try(job, self._checkpoint):
                 self._attempt.log.warning("An earlier try's job is followed by a new one. %s", error)
