@@ -5,6 +5,7 @@ import json
 import pandas as pd
 import pytest
 
+from airsql.backends.google.bigquery import reshaping
 from airsql.errors import AirsqlError
 from airsql.model.write import THIS
 from tests.support.google.resources import call
@@ -15,6 +16,7 @@ from tests.write.desk import Desk
 ID, V, GONE = ({"name": n, "type": t} for n, t in [("id", "INTEGER"), ("v", "STRING"), ("gone", "STRING")])
 KEY = {"kmsKeyName": "projects/p/locations/us/keyRings/r/cryptoKeys/k"}
 TAGS = {"policyTags": {"names": ["projects/p/locations/us/taxonomies/1/policyTags/2"]}}
+DEFAULT = {"defaultValueExpression": "'usual'"}
 ROW = "SELECT 1 AS id, 'a' AS v"
 CHECKS = [f"SELECT COUNT(*) > 0 FROM {THIS}"]
 
@@ -42,8 +44,8 @@ def add_policy(desk):
     desk.db.rows(f"CREATE ROW ACCESS POLICY p ON {desk.t} GRANT TO ('allUsers') FILTER USING (TRUE)")
 
 
-async def test_a_change_of_shape_keeps_the_key_and_defaults(desk):
-    usual = {"defaultValueExpression": "'usual'", "description": "kept"}
+async def test_a_change_of_shape_keeps_the_key_and_descriptions(desk):
+    usual = {"description": "kept"}
     desk.db.add_table("t", [ID, V | usual, GONE], encryptionConfiguration=KEY)
     await desk.write("SELECT 'one' AS id, 'a' AS v", "replace")
     table = desk.db.table("t")
@@ -52,7 +54,9 @@ async def test_a_change_of_shape_keeps_the_key_and_defaults(desk):
 
 
 @pytest.mark.parametrize(
-    "kept", [{"mode": "REQUIRED"}, TAGS, {"maxLength": "5"}, {"collation": "und:ci"}], ids=str
+    "kept",
+    [{"mode": "REQUIRED"}, TAGS, {"maxLength": "5"}, {"collation": "und:ci"}, DEFAULT],
+    ids=str,
 )
 async def test_what_cannot_be_put_back_is_kept_through_a_drop_and_refuses_a_new_type(desk, kept):
     desk.db.add_table("t", [ID, V | kept, GONE])
@@ -110,3 +114,11 @@ async def test_an_editor_stages_a_query_privately_and_is_told_what_a_load_takes(
     with pytest.raises(AirsqlError, match=r"setCategory or bigquery\.rowAccessPolicies\.create"):
         await desk.write(pd.DataFrame({"id": [2], "v": ["secret"]}), "append")
     assert (desk.rows(), google.calls("jobs.upload"), desk.db.tables()) == ([(1, "a")], [], ["t"])
+
+
+async def test_a_replace_that_could_not_put_descriptions_back_is_refused(desk, monkeypatch):
+    monkeypatch.setattr(reshaping, "_LONGEST_SQL", 1000)
+    desk.db.add_table("t", [ID, V | {"description": "x" * 1000}, GONE])
+    with pytest.raises(AirsqlError, match="descriptions"):
+        await desk.write(ROW, "replace")
+    assert (desk.columns(), desk.rows()) == (["id", "v", "gone"], [])
