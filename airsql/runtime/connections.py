@@ -30,6 +30,11 @@ _WHERE = re.compile(
     re.IGNORECASE,
 )
 _WHO = re.compile(r"(^|_)(user|username|role|email|path|file|impersonation_chain|anonymous)$", re.IGNORECASE)
+# By the start of a connection's type: the variables that fill in what it leaves out.
+_VARIABLES = {
+    ("postgres", "gcpcloudsql"): ("PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE", "PGOPTIONS"),
+    ("google", "gcpbigquery"): ("GOOGLE_CLOUD_PROJECT",),
+}
 _USER_INFO = re.compile(r"(?<=//).*@")
 
 _remembered: ContextVar[dict[str, Connection]] = ContextVar("remembered")
@@ -76,11 +81,16 @@ class Connection:
 
     @cached_property
     def digest(self) -> tuple[str, str]:
-        """Digests of where the connection leads and of whom it logs in as. No credential goes into either."""
+        """Digests of where the connection leads, and of whom this process logs in as and with what defaults.
+
+        No credential goes into either.
+        """
         *place, login = self.address
+        names = (n for types, names in _VARIABLES.items() if self.conn_type.startswith(types) for n in names)
+        defaults = [f"{name}={value}" for name in names if (value := os.environ.get(name))]
         where, who = (
             [*place, *sorted(_extras(self.extra, _WHERE))],
-            [login, *sorted(_extras(self.extra, _WHO))],
+            [login, *sorted(_extras(self.extra, _WHO)), *defaults],
         )
         return _hashed(where), _hashed(who)
 

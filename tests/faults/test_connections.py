@@ -75,6 +75,21 @@ def test_a_task_stays_on_the_worker_if_the_triggerer_has_another_connection(
     assert "does not have the worker's connection" in run.logs["write"]
 
 
+def test_a_task_stays_on_the_worker_if_the_triggerer_has_other_variables(pg, run_dag, monkeypatch):
+    pg.rows("CREATE SCHEMA other")
+    run = JobTrigger.run
+
+    async def with_options(trigger):
+        with monkeypatch.context() as triggerer:
+            triggerer.setenv("PGOPTIONS", "-c search_path=other")
+            events = [event async for event in run(trigger)]
+        yield events[0]
+
+    monkeypatch.setattr(JobTrigger, "run", with_options)
+    run_dag(append(pg.conn_id)).check()
+    assert pg.rows("SELECT schemaname FROM pg_tables WHERE tablename = 't'") == [("public",)]
+
+
 def test_a_try_does_not_follow_its_connection_to_another_database(pg, postgres, run_dag, on_the_triggerer):
     with PostgresDatabase(postgres) as other:
         on_the_triggerer(pg.conn_id, other.connection, for_good=True)

@@ -154,6 +154,40 @@ async def test_a_script_is_not_resumed_without_its_temporary_table(pg, gates):
     assert gates.done() == ["precious"]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "DO $$ BEGIN SET search_path = app, public; END $$",
+        "DO $$ BEGIN CREATE TEMP TABLE done (task text); END $$",
+        "CALL set_zone()",
+        "INSERT INTO app.done SELECT set_tenant()",
+        "INSERT INTO app.done SELECT set_config('my.tenant', 'a', false)",
+    ],
+)
+async def test_a_script_is_not_resumed_without_what_its_code_did_to_the_session(pg, gates, change):
+    pg.rows("""
+        CREATE SCHEMA app; CREATE TABLE app.done (task text);
+        CREATE PROCEDURE set_zone() LANGUAGE sql AS $$SET timezone = 'Asia/Tokyo'$$;
+        CREATE FUNCTION set_tenant() RETURNS text LANGUAGE sql AS $$SELECT set_config('my.id', 'a', false)$$
+    """)
+    script = f"{change}; INSERT INTO app.done VALUES ('next'); INSERT INTO done SELECT gate('a')"
+    copy = await interrupt(gates, execute(pg.conn_id, script, autocommit=True))
+    with pytest.raises(AirsqlError, match="that its code made ended with its session"):
+        await copy.again()
+    assert gates.done() == []
+
+
+async def test_a_script_is_resumed_after_changes_that_ended_with_their_transaction(pg, gates):
+    script = """
+        DO $$ BEGIN SET LOCAL search_path = public; INSERT INTO done VALUES ('block'); END $$;
+        BEGIN; SET LOCAL timezone = 'Asia/Tokyo'; CREATE TEMP TABLE s ON COMMIT DROP AS SELECT 1; COMMIT;
+        INSERT INTO done SELECT gate('last')
+    """
+    copy = await interrupt(gates, execute(pg.conn_id, script, autocommit=True))
+    await copy.again()
+    assert gates.done() == ["block", "last"]
+
+
 async def test_reading_works_on_a_standby_and_under_a_role_that_only_reads(pg, gates, add_connection):
     reader = role(pg, "IN ROLE pg_read_all_data")
     with Standby(pg.server) as standby:

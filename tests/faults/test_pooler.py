@@ -96,7 +96,12 @@ async def test_an_autocommit_script_keeps_its_settings_from_session_to_session(p
 
 
 @pytest.mark.parametrize(
-    "script", ["CREATE TEMP TABLE done (task text); DELETE FROM done", "SET search_path = other; VACUUM done"]
+    "script",
+    [
+        "CREATE TEMP TABLE done (task text); DELETE FROM done",
+        "SET search_path = other; VACUUM done",
+        "DO $$ BEGIN SET search_path = other; END $$; VACUUM public.done; DELETE FROM done",
+    ],
 )
 async def test_what_needs_one_session_across_transactions_is_refused(pg, gates, pooled, script):
     pg.rows("INSERT INTO done VALUES ('precious')")

@@ -17,6 +17,7 @@ from airsql.backends.postgres import DIALECT
 from airsql.backends.postgres.client import naming, server_settings, text_rows
 from airsql.backends.postgres.client.driver import byte_limit
 from airsql.backends.postgres.client.options import names_its_application
+from airsql.backends.postgres.execution import session_state
 from airsql.backends.postgres.execution.locating import SEPARATOR, locating
 from airsql.backends.postgres.execution.nontransactional import run_between_transactions
 from airsql.backends.postgres.execution.program import Program
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 _UNWANTED_BYTES = 32 << 20
 _MOST_ROUND_TRIPS = 1000
 _MAY_COMMIT = re.compile("COMMIT|ROLLBACK|CALL", re.IGNORECASE)
+_SESSION = "session"
+"""The fact that holds the digest of the session, in the outcome of a unit that others follow."""
 
 
 async def run_script(database: Postgres, script: Script, limit: int) -> Outcome:
@@ -56,7 +59,8 @@ class _ScriptRun:
         self.script, self.limit, self.runner, self.units = script, limit, runner, units
         self._needs_one_session = need_one_session(units) or not all(unit.commits for unit in units)
         self._leases = AsyncExitStack()
-        self._has_settings = self._lacks_temporary = False
+        self._has_settings = self._lacks_temporary = self._session_differs = False
+        self._watched_settings: list[str] = []
         self._has_run = False
         """Whether the latest unit was executed, as opposed to found in the receipts."""
 
@@ -85,18 +89,21 @@ class _ScriptRun:
             if unit.commits and self.script.autocommit:
                 self._has_settings |= bool(unit.settings)
                 if not self._has_run:
-                    await self._restore_session(unit)
+                    await self._restore_session(unit, outcomes[-1])
         fetched = (result for outcome in outcomes for result in outcome.results)
         ran = {position for unit in units for position in unit.statements}
         results = [next(fetched) if position in ran else Result() for position in self.script.fetch]
         return Outcome(results, outcomes[-1].facts if outcomes else {})
 
-    async def _restore_session(self, unit: Unit) -> None:
-        """Give later units the settings of one that an earlier run committed."""
+    async def _restore_session(self, unit: Unit, outcome: Outcome) -> None:
+        """Give later units the settings of one that an earlier run committed, and note what they lack."""
         self._lacks_temporary |= unit.leaves_temporary
-        if unit.settings and not self._lacks_temporary:
+        self._session_differs, before = False, outcome.facts.get(_SESSION)
+        if (unit.settings or before) and not self._lacks_temporary:
             # At negative positions, none of them counts as a statement whose rows are wanted.
-            await self._without_receipt(Unit(dict(enumerate(unit.settings, -len(unit.settings)))))
+            again = Unit(dict(enumerate(unit.every_setting, -len(unit.every_setting))))
+            now = await self._without_receipt(again)
+            self._session_differs = before not in (None, now.facts.get(_SESSION))
 
     async def _without_receipt(self, unit: Unit) -> Outcome:
         await begin(self.pg, unit.opening)
@@ -162,14 +169,16 @@ class _ScriptRun:
     async def _outside_transaction(self, operation: str, unit: Unit) -> Outcome:
         self.attempt.leave_the_worker()
         (statement,) = unit.statements.values()
+        if self.pg.holds_server:
+            before = await self._session_digest(Unit())
+            await self._take_new_session()
+            self._has_settings |= before != await self._session_digest(Unit())
         if self.pg.is_pooled and self._has_settings:
             raise AirsqlError(
                 f"Connection {self.conn_id!r} goes through a pooler, so the script's settings cannot reach a "
                 f"statement outside a transaction. Set them on the role instead:\n{statement[:200]}"
             )
-        if self.pg.holds_server:
-            await self._take_new_session()
-        elif not self.pg.is_pooled:
+        if not self.pg.is_pooled:
             await self.pg.execute(server_settings.for_every_statement(self.pg, "SESSION"))
         # Through a pooler nothing can be held between transactions, so the statement only waits for a place.
         scope = "_xact" if self.pg.is_pooled else ""
@@ -186,10 +195,15 @@ class _ScriptRun:
         return outcome
 
     def _start(self) -> None:
-        if self._lacks_temporary:
+        if self._lacks_temporary or self._session_differs:
+            lost = (
+                "its temporary tables"
+                if self._lacks_temporary
+                else "the settings or tables that its code made"
+            )
             raise AirsqlError(
-                f"The script on {self.conn_id!r} stopped part-way, and its temporary tables ended with its "
-                "session, so it cannot be resumed. Check what it has committed, then clear the task."
+                f"The script on {self.conn_id!r} stopped part-way, and {lost} ended with its session, so it "
+                "cannot be resumed. Check what it has committed, then clear the task."
             )
         self._has_run = True
 
@@ -211,7 +225,15 @@ class _ScriptRun:
                 else:
                     count = text_rows.row_count(await self.pg.execute(before + sql + after))
             await server_settings.keep_text_intact(self.pg)
-        return Outcome(results, {"row_count": count})
+        outcome = Outcome(results, {"row_count": count})
+        if self._needs_one_session and unit is not self.units[-1]:
+            outcome.facts[_SESSION] = await self._session_digest(unit)
+        return outcome
+
+    async def _session_digest(self, unit: Unit) -> str:
+        if not self._watched_settings:
+            self._watched_settings = await session_state.watched_settings(self.pg, self.script)
+        return await session_state.digest(self.pg, self._watched_settings, unit.statements.values())
 
     def _messages(self, unit: Unit) -> Iterator[tuple[list[int], bool]]:
         """Yield the positions of each round trip's statements, and whether its rows are wanted.

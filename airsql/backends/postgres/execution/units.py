@@ -14,7 +14,9 @@ from airsql.sqltext.classifier import Category, Statement, classify
 
 _ENDS = (Category.COMMIT, Category.ROLLBACK)
 _INTO_TEMPORARY = re.compile(r"\bINTO( LOCAL| GLOBAL)? TEMP(ORARY)?\b")
-_SET_CONFIG = re.compile(r"SELECT (PG_CATALOG \. )?SET_CONFIG \( '[^']*' , '([^']|'')*' , FALSE \)")
+_SET_CONFIG = re.compile(
+    r"SELECT (PG_CATALOG \. )?SET_CONFIG \( '[^']*' , '([^']|'')*' , (?P<is_local>TRUE|FALSE) \)"
+)
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Unit:
 
     :param alone: It is one statement of an autocommit script, which may refuse to be in a transaction.
     :param settings: Its statements that change a setting for the rest of the session.
+    :param every_setting: Those, with the ones that change a setting for its transaction alone.
     :param leaves_temporary: It makes a temporary table or view that outlasts its transaction.
     :param steps: Its statements as a program, with ``None`` for any that only a client can run.
     """
@@ -33,6 +36,7 @@ class Unit:
     alone: bool = False
     changes_rows: bool = False
     settings: list[str] = field(default_factory=list)
+    every_setting: list[str] = field(default_factory=list)
     leaves_temporary: bool = False
     steps: list[Step | None] = field(default_factory=list)
 
@@ -44,8 +48,11 @@ class Unit:
         # A statement can be long, so all of it is read only if it may matter.
         may_matter = statement.head[0] in ("CREATE", "SELECT") and re.search("(?i)TEMP|SET_CONFIG", sql)
         text = " ".join(DIALECT.words(sql)) if may_matter else ""
-        if statement.category is Category.SET or _SET_CONFIG.fullmatch(text):
+        set_config = _SET_CONFIG.fullmatch(text)
+        if lasts := statement.category is Category.SET or (set_config and set_config["is_local"] == "FALSE"):
             self.settings.append(sql)
+        if lasts or set_config or statement.head[:2] == ["SET", "LOCAL"]:
+            self.every_setting.append(sql)
         if statement.temporary or _INTO_TEMPORARY.search(text):
             self.leaves_temporary |= "ON COMMIT DROP" not in text
         return self
