@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from airsql.errors import AirsqlError
 from airsql.links import BigQueryDatasetLink
 from airsql.operators.bigquery.base import MetadataOperator, Resource, as_resource, if_exists_rule, most_rows
 
@@ -84,11 +85,12 @@ class BigQueryGetDatasetTablesOperator(_DatasetOperator):
 class BigQueryUpdateDatasetOperator(_DatasetOperator):
     """Change some of a dataset's fields, and return its resource.
 
-    Access entries are added to those that the dataset has. Only ``revoke_access`` removes one.
-
     :param dataset_resource: The fields to change, in the REST API's form.
     :param fields: Which of them to send. One that the resource lacks is cleared.
     :param revoke_access: Access entries to remove. One without a role stands for all of its holder's.
+    :param replace_access: Whether the resource's ``access`` replaces the dataset's entries, as in Google's
+        provider, or is added to them. By default it is added, but a list that could be meant either way
+        fails the task.
     """
 
     template_fields: Sequence[str] = (*_DatasetOperator.template_fields, "dataset_resource", "revoke_access")
@@ -100,17 +102,21 @@ class BigQueryUpdateDatasetOperator(_DatasetOperator):
         dataset_id: str | None = None,
         fields: Sequence[str] | None = None,
         revoke_access: Sequence[Resource] = (),
+        replace_access: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(dataset_id=dataset_id, **kwargs)
         self.dataset_resource = dataset_resource
         self.fields = fields
         self.revoke_access = revoke_access
+        if not isinstance(replace_access, bool | None):
+            raise AirsqlError(f"replace_access must be True or False, not {replace_access!r}.")
+        self.replace_access = replace_access
 
     async def work(self, catalog: Catalog) -> Resource:
         resource = as_resource("dataset_resource", self.dataset_resource)
         name = await self.target(catalog, resource.get("datasetReference"), self.dataset_id)
-        return await catalog.update(name, resource, self.fields, self.revoke_access)
+        return await catalog.update(name, resource, self.fields, self.revoke_access, self.replace_access)
 
 
 class BigQueryDeleteDatasetOperator(_DatasetOperator):

@@ -14,6 +14,7 @@ from tests.support.databases import unique
 
 ANA = {"role": "READER", "userByEmail": "a@example.com"}
 TEAM = {"role": "WRITER", "groupByEmail": "team@example.com"}
+BOSS = {"role": "roles/bigquery.dataOwner", "userByEmail": "boss@example.com"}
 
 
 def update(task_id, resource, **arguments):
@@ -58,7 +59,7 @@ def test_an_update_keeps_the_access_entries_that_it_does_not_mention(dag, run_da
         update("grant", {"access": [ANA, TEAM]}),
         update("describe", {"description": "Sales", "friendlyName": "Not sent"}, fields=["description"]),
         update("again", {"access": [again], "labels": {"a": "b"}}),
-        update("none", {"access": []}),
+        update("none", {"access": []}, replace_access=False),
         update("revoke", {}, revoke_access=[{"groupByEmail": "team@example.com"}]),
         update("clear", {}, fields=["description"]),
     )
@@ -69,6 +70,38 @@ def test_an_update_keeps_the_access_entries_that_it_does_not_mention(dag, run_da
     assert not run.xcom("clear").keys() & {"description", "friendlyName"}
     modes = [call.query["updateMode"].removeprefix("UPDATE_") for call in google.calls("datasets.patch")]
     assert modes == ["ACL", "METADATA", "FULL", "ACL", "ACL", "METADATA"]
+
+
+@pytest.mark.parametrize("listed", [[BOSS, ANA], [BOSS | {"role": "roles/bigquery.admin"}], []])
+def test_a_list_that_could_be_meant_to_revoke_is_refused(dag, run_dag, bq, listed):
+    before = bq.patch({"access": [BOSS, TEAM]})["access"]
+    update("migrated", {"access": listed, "description": "Sales"})
+    error = str(run_dag(dag).errors["migrated"])
+    assert all(part in error for part in ("team@example.com", "replace_access=True", "replace_access=False"))
+    assert (bq.dataset()["access"], bq.dataset().get("description")) == (before, None)
+
+
+def test_access_is_replaced_or_added_to_as_the_task_says(dag, run_dag, bq):
+    bq.patch({"access": [BOSS, TEAM]})
+    chain(
+        update("add", {"access": [BOSS, ANA]}, replace_access=False),
+        update("whole", {"access": [ANA, TEAM, BOSS | {"role": "OWNER"}]}),
+        update("no_list", {"description": "Sales"}, replace_access=True),
+        update("revoke", {"access": [BOSS]}, revoke_access=[ANA]),
+        update("replace", {"access": [BOSS, ANA]}, replace_access=True),
+    )
+    run = run_dag(dag).check()
+    for name in ("add", "whole", "no_list"):
+        assert run.xcom(name)["access"] == [BOSS, TEAM, ANA]
+    assert run.xcom("revoke")["access"] == [BOSS, TEAM]
+    assert bq.dataset()["access"] == [BOSS, ANA]
+
+
+def test_the_change_of_another_writer_is_not_taken_for_a_revocation(dag, run_dag, bq, google):
+    etag = bq.patch({"access": [BOSS, TEAM]})["etag"]
+    google.before("datasets.patch", lambda: bq.patch({"description": "theirs"}))
+    update("revoke", {"etag": etag}, revoke_access=[TEAM])
+    assert "has changed since the etag" in str(run_dag(dag).errors["revoke"])
 
 
 def test_an_update_keeps_a_grant_that_is_made_meanwhile(dag, run_dag, bq, google):
@@ -109,3 +142,5 @@ def test_max_results_stops_the_listing_and_tables_stop_a_delete(dag, run_dag, bq
 def test_an_unknown_rule_is_refused_at_parse_time():
     with pytest.raises(AirsqlError, match="if_exists must be one of"):
         BigQueryCreateEmptyDatasetOperator(task_id="t", if_exists="replace")
+    with pytest.raises(AirsqlError, match="replace_access must be True or False"):
+        update("t", {}, replace_access="false")

@@ -105,22 +105,27 @@ class Catalog:
         return await self._change(name, "DELETE", name.path, 404, params=params)
 
     async def update(
-        self, name: Name, resource: Resource, fields: Sequence[str] | None, revoked: Sequence[Resource] = ()
+        self,
+        name: Name,
+        resource: Resource,
+        fields: Sequence[str] | None,
+        revoked: Sequence[Resource] = (),
+        replace_access: bool | None = None,
     ) -> Resource:
-        """Change the named fields, or all that the resource has. Access entries are added to those there."""
+        """Change the named fields, or all that the resource has.
+
+        :param replace_access: Whether its access entries replace those there, or are added to them.
+        """
         body = resources.chosen(resource, fields)
         granted = body.pop("access", None)
 
         def changes(current: Resource) -> Resource:
             if granted is None and not revoked:
                 return body
-            access = resources.merged_access(current.get("access", []), granted or [], revoked)
-            if granted is not None and (kept := len(access) - len(resources.merged_access([], granted, []))):
-                self._attempt.log.warning(
-                    "Keeping %d access entries that dataset_resource does not list. "
-                    "revoke_access removes entries.",
-                    kept,
-                )
+            held = [] if replace_access and granted is not None else current.get("access", [])
+            if granted is not None and replace_access is None and not revoked:
+                resources.require_plain_grant(held, granted, str(name))
+            access = resources.merged_access(held, granted or [], revoked)
             return {**body, "access": access}
 
         return await self.patch(name, changes, resource.get("etag"))
@@ -226,5 +231,7 @@ def _holds(found: Any, wanted: Any) -> bool:
     if isinstance(wanted, Mapping):
         return isinstance(found, Mapping) and all(_holds(found.get(key), wanted[key]) for key in wanted)
     if isinstance(wanted, list):
-        return isinstance(found, list) and all(any(_holds(have, item) for have in found) for item in wanted)
+        # A patch replaces a list, so one with further items is not its doing.
+        is_as_long = isinstance(found, list) and len(found) == len(wanted)
+        return is_as_long and all(any(_holds(have, item) for have in found) for item in wanted)
     return str(found) == str(wanted)

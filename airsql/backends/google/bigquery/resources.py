@@ -61,6 +61,7 @@ _ROLES = {
     "roles/bigquery.dataEditor": "WRITER",
     "roles/bigquery.dataViewer": "READER",
 }
+_LESSER_ROLES = {"READER", "WRITER", "roles/bigquery.metadataViewer", "roles/bigquery.user"}
 
 
 def chosen(resource: Resource, fields: Sequence[str] | None) -> Resource:
@@ -89,6 +90,22 @@ def merged_access(
             held.add(identity)
             entries.append({key: value for key, value in entry.items() if value is not None})
     return entries
+
+
+def require_plain_grant(current: Sequence[Resource], granted: Sequence[Resource], dataset: str) -> None:
+    """Refuse entries that could as well be meant to replace the dataset's, as in Google's provider.
+
+    BigQuery refuses a list without an owner, so one that has only lesser roles can only be meant to add.
+    """
+    listed = set(map(_identity, granted))
+    unlisted = [entry for entry in current if _identity(entry) not in listed]
+    roles = {_comparable(entry).get("role", "READER") for entry in granted}
+    if unlisted and not (roles and roles <= _LESSER_ROLES):
+        raise AirsqlError(
+            f"The {dataset} has {len(unlisted)} access entries that dataset_resource does not list, such as "
+            f"{unlisted[:3]}. Nothing was changed. Pass replace_access=True to remove them, as Google's "
+            "provider does, or replace_access=False to keep them."
+        )
 
 
 def _identity(entry: Resource) -> str:
