@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import re
 import uuid
 from collections import defaultdict
@@ -11,6 +12,7 @@ from itertools import count, takewhile
 from urllib.parse import quote
 
 from airsql.errors import AirsqlError
+from airsql.files.lock import Lock
 from airsql.files.selection import is_numbered
 from airsql.files.stores.base import PendingFile, Store
 from airsql.runtime import background
@@ -19,6 +21,8 @@ SHARD_NUMBER = "012"
 LEADING_ZEROS = 6
 """How many of those 12 digits are zeros in any export of under a million shards."""
 _GRACE_SECONDS = 120.0
+
+_log = logging.getLogger(__name__)
 
 
 class Export:
@@ -67,25 +71,26 @@ class Export:
         if self._open:
             await self._open.flush()
 
-    async def publish(self) -> list[str]:
-        """Make the files appear, remove an earlier run's other shards, and return the new addresses."""
+    async def publish(self, *, only_first: bool = False) -> list[str]:
+        """Make the files appear, remove an earlier run's other shards, and return the new addresses.
+
+        :param only_first: Publish nothing if an earlier run left a shard in any partition.
+        """
         await self._flush()
         if "*" in self._pattern:
-            swap = asyncio.create_task(self._swap(await self._earlier_shards()))
-            try:
-                await asyncio.shield(swap)
-            finally:
-                # A swap that stopped half-way would leave a mixture, so even a kill waits for it.
-                await background.finish(asyncio.wait([swap]), _GRACE_SECONDS)
-                swap.cancel()
+            async with Lock(self._store, self._pattern) as lock:
+                if only_first and await self._store.find(in_folder(self._name(0), self._any_folder)):
+                    return []
+                swap = asyncio.create_task(lock.run(self._swap))
+                try:
+                    await asyncio.shield(swap)
+                finally:
+                    # A swap that stopped half-way would leave a mixture, so even a kill waits for it.
+                    await background.finish(asyncio.wait([swap]), _GRACE_SECONDS)
+                    swap.cancel()
         else:
             await self._pending[self._pattern].commit()
         return [self._store.address(name) for name in self._pending]
-
-    async def has_earlier_shards(self) -> bool:
-        """Tell whether an earlier run left a shard in any partition."""
-        first = in_folder(self._name(0), self._any_folder)
-        return bool(await self._store.find(first))
 
     async def _earlier_shards(self) -> list[str]:
         """Return the shards that earlier runs left in the folders that are being written."""
@@ -105,11 +110,12 @@ class Export:
     def _name(self, shard: int, folder: str = "") -> str:
         return in_folder(self._pattern, folder).replace("*", format(shard, self._number_format))
 
-    async def _swap(self, earlier: list[str]) -> None:
+    async def _swap(self) -> None:
         """No store changes several files at once, so the old ones are kept aside until all are changed.
 
         Shards go from the last down and come from the first up, so a worker that dies leaves no gap.
         """
+        earlier = await self._earlier_shards()
         store, prefix = self._store, f".airsql-{uuid.uuid4().hex[:12]}-"
         kept: dict[str, str] = {}
         begun: list[str] = []
@@ -124,10 +130,10 @@ class Export:
                 if name not in self._pending:
                     await store.delete(name)
         except Exception:
-            await background.finish(self._restore(kept, begun), _GRACE_SECONDS)
+            await _tidy(self._restore(kept, begun))
             raise
         if earlier:
-            await background.finish(self._remove_set_aside(), _GRACE_SECONDS)
+            await _tidy(self._remove_set_aside())
 
     async def _remove_set_aside(self) -> None:
         """Delete the old shards, and any that a worker set aside before it died."""
@@ -177,6 +183,14 @@ def in_folder(name: str, folder: str) -> str:
     """Put text before the last part of a name."""
     parent, slash, last = name.rpartition("/")
     return f"{parent}{slash}{folder}{last}"
+
+
+async def _tidy(cleanup: Awaitable[None]) -> None:
+    """Log a clean-up's faults. It is not shielded, because it must not outlast the lock."""
+    try:
+        await cleanup
+    except Exception as error:
+        _log.warning("A clean-up did not finish: %r", error)
 
 
 async def _all(steps: Iterable[Awaitable[object]]) -> None:

@@ -89,9 +89,12 @@ async def write_files(
                 async with aclosing(_encode(rows, shards := _ShardEncoder(begin, limit))) as pieces:
                     async for shard, data in pieces:
                         await export.write(shard, data, folder)
-                if folder and not any(shards.counts) and await export.has_earlier_shards():
+                if folder and not any(shards.counts):
                     # The file that stands for an empty result must not replace the rows of the NULL folder.
-                    return []
+                    paths = await export.publish(only_first=True)
+                    if counts is not None:
+                        counts += [0] * len(paths)
+                    return paths
                 if counts is not None:
                     counts += shards.counts
             return await export.publish()

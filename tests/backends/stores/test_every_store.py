@@ -6,6 +6,8 @@ import io
 import random
 import threading
 import zipfile
+from itertools import count
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -30,6 +32,7 @@ DENIED, BUSY = (403, "AccessDenied"), (503, "SlowDown")
 def small_parts_and_short_pauses(monkeypatch):
     monkeypatch.setattr("airsql.backends.cloud.upload.PART_BYTES", 5 * 1024 * 1024)
     monkeypatch.setattr("airsql.backends.google.upload.CHUNK_BYTES", 2 * 1024 * 1024)
+    monkeypatch.setattr("airsql.files.lock._PAUSE_SECONDS", 0.01)
     monkeypatch.setattr("airsql.runtime.retry._FIRST_PAUSE", 0.01)
 
 
@@ -110,13 +113,15 @@ async def test_shards_replace_the_earlier_ones_or_leave_them_all(store):
 
 @every_store
 @pytest.mark.parametrize("last", [r"(PUT|POST) \S+\.airsql-\w+-t-000000000001", "DELETE|comp=batch"])
-async def test_an_export_clears_up_after_a_worker_that_died_in_the_swap(store, last):
+async def test_an_export_clears_up_after_a_worker_that_died_in_the_swap(store, last, monkeypatch):
     """To the store, a worker that dies is one of which no further request takes effect."""
     await store.export("t.csv", SMALL, **THREE_SHARDS)
     store.faults.append((last, lambda: store.faults.extend([("", DENIED)] * 50)))
     with pytest.raises(AirsqlError, match="403"):
         await store.export("t.csv", SMALL[:1], **THREE_SHARDS)
     store.faults.clear()
+    # The dead worker's lock is soon taken for expired, and the new holder has the usual time.
+    monkeypatch.setattr("airsql.files.lock.time", SimpleNamespace(monotonic=count(step=100).__next__))
     await store.export("t.csv", SMALL[:1], **THREE_SHARDS)
     assert store.names() == ["t-000000000000.csv"]
 
