@@ -33,9 +33,10 @@ def normalized(name: str) -> str:
 class ColumnNames:
     """The column names met so far, the target's first.
 
-    :param renames: The File's ``columns``.
+    :param renames: The File's ``columns``. A key that begins with ``?`` need not match a column.
     :param from_folders: The names that folders give, which a file without a header need not have.
-    :ivar unused_renames: The keys of ``renames`` that no column has matched yet.
+    :ivar given: That option as the user wrote it.
+    :ivar unused_renames: The keys of ``renames`` that must match a column, and have not yet.
     """
 
     def __init__(
@@ -45,9 +46,10 @@ class ColumnNames:
         from_folders: Iterable[str] = (),
     ) -> None:
         self.target = list(target)
-        self.renames = dict(renames or {})
+        self.given = dict(renames or {})
+        self.renames = {old.removeprefix("?"): new for old, new in self.given.items()} | self.given
         self._rename_keys = {normalized(old): old for old in self.renames}
-        self.unused_renames = set(self.renames)
+        self.unused_renames = {old for old in self.given if not old.startswith("?")}
         self._from_folders = set(map(normalized, from_folders))
         self._known: set[str] = set()
         self._alike: dict[str, list[str]] = {}
@@ -62,6 +64,10 @@ class ColumnNames:
     def count_known(self, names: Iterable[str]) -> int:
         """Count the names that match one met before, or one that is to be renamed."""
         return sum(name in self._alike or name in self._rename_keys for name in map(normalized, names))
+
+    def expects(self, name: str) -> bool:
+        """Tell whether the target has a column, or ``columns`` names it."""
+        return normalized(name) in {*map(normalized, self.target), *self._rename_keys}
 
     def by_position(self, width: int, where: str) -> list[str]:
         """Name the fields of a file that has no header: by ``columns``, then by the target's other ones."""

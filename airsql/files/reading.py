@@ -95,13 +95,12 @@ def _decode(inputs: InputFiles, pattern: str, types: Types, on_late_key: Callabl
                     [*batch.columns, *folders.values(entry, batch.num_rows)], schema=whole
                 )
         if has_rows and names.unused_renames:
-            # A misspelt name could let in a column that was to be left out. But JSON may lack any key.
-            problem = (
-                f"The File's columns has {min(names.unused_renames)!r}, but {inputs.file} has no such column."
+            # A misspelt name could let in a column that was to be left out. No write has committed yet.
+            key = min(names.unused_renames)
+            raise AirsqlError(
+                f"The File's columns has {key!r}, but {inputs.file} has no such column. It would load "
+                f"{whole.names[:50]}. Correct the name or, if that column may be absent, write {'?' + key!r}."
             )
-            if inputs.file.kind not in _JSON_KINDS:
-                raise AirsqlError(problem)
-            inputs.log.warning("%s", problem)
 
 
 def _blocks(

@@ -37,6 +37,27 @@ def test_a_name_that_the_database_cannot_hold_can_be_mapped(pg, saved):
     assert pg.rows(f"SELECT id, answer FROM {pg.schema}.t") == [(1, "yes")]
 
 
+@pytest.mark.parametrize("exists", [True, False])
+def test_a_misspelt_key_commits_no_row(pg, saved, exists):
+    if exists:
+        pg.rows(f"CREATE TABLE {pg.schema}.t (id bigint, card_no text)")
+    path = saved('{"id": 1, "card_no": "4111"}\n' * 100_000, "t.jsonl")
+    with pytest.raises(AirsqlError, match="has 'card', but"):
+        load(pg, File(path, columns={"card": None}))
+    load(pg, File(path, columns={"card_no": None, "?cvv": None}))
+    assert pg.rows(f"SELECT count(*) FROM {pg.schema}.t WHERE t::text NOT LIKE '%4111%'") == [(100_000,)]
+    assert pg.rows(f"SELECT count(*) FROM {pg.schema}.t") == [(100_000,)]
+
+
+def test_ids_without_a_name_do_not_give_way_to_a_serial_column(pg, saved):
+    pg.rows(f"CREATE TABLE {pg.schema}.t (id serial, name text)")
+    path = saved(",name\n4711,Ana\n815,Bo\n")
+    with pytest.raises(AirsqlError, match="could be data"):
+        load(pg, path)
+    load(pg, File(path, columns={"#1": "id"}))
+    assert pg.rows(f"SELECT * FROM {pg.schema}.t ORDER BY id") == [(815, "Bo"), (4711, "Ana")]
+
+
 def test_the_option_for_nul_characters_is_one_that_a_load_has(pg, saved):
     path = saved("id,t\n1,a\0b\n")
     with pytest.raises(AirsqlError, match="strip_nul=True"):

@@ -54,7 +54,8 @@ def _count_lines(data: bytes) -> int:
 class _CsvReader:
     def __init__(self, inputs: InputFiles, layout: CsvLayout, names: ColumnNames, where: str) -> None:
         self._file, self._log, self._layout, self._where = inputs.file, inputs.log, layout, where
-        self.positions, self._unnamed = select_columns(layout.header, layout.body, names, where, inputs.log)
+        selected = select_columns(layout.header, layout.body, names, where, inputs.log)
+        self.positions, self._unnamed, self._counter = selected
         self._delimiter = layout.delimiter.encode()
         marks = (quote_of(self._file).encode(), escape_of(self._file).encode())
         self._quoting = Quoting(self._delimiter, *marks, layout.padded)
@@ -130,6 +131,8 @@ class _CsvReader:
         fields, kept = self._wanted([column.combine_chunks() for column in table.columns])
         place = partial(self._place, data, line, kept)
         self._filter.check(fields, place)
+        if self._counter:
+            self._counter.check(fields[0], place)
         firsts = {at: pc.index(pc.not_equal(fields[at], ""), True).as_py() for at in self._unnamed}
         if filled := [at for at, row in firsts.items() if row >= 0]:
             raise unnamed_fields(place(firsts[filled[0]]), filled, self._layout.lines, self._file)

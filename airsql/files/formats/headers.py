@@ -8,9 +8,12 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from airsql.errors import AirsqlError
 from airsql.files.columns import ColumnNames
@@ -120,23 +123,54 @@ def _holds_units(row: Row, rest: list[Row]) -> bool:
     )
 
 
+class RowCounter:
+    """Checks, block by block, that a first column which is passed over does nothing but count the rows."""
+
+    def __init__(self, first: int, names: ColumnNames) -> None:
+        self._next, self._names = first, names
+
+    def check(self, labels: pa.Array, place: Callable[[int], str]) -> None:
+        """Refuse a label that is not the next number. An empty one holds nothing that could be lost."""
+        labels = pc.utf8_trim_whitespace(labels)
+        rows = pc.indices_nonzero(pc.not_equal(labels, ""))
+        numbers = pa.array(np.arange(self._next, self._next + len(rows))).cast(pa.string())
+        if (at := pc.index(pc.equal(labels.take(rows), numbers), False).as_py()) >= 0:
+            raise doubtful_index(place(rows[at].as_py()), "#1", self._names)
+        self._next += len(rows)
+
+
+def doubtful_index(place: str, key: str, names: ColumnNames) -> AirsqlError:
+    """Return the question about a column without a name that could be data. ``key`` stands for it."""
+    return AirsqlError(
+        f"{place}: the first column has no name and does not just count the rows, so it could be data. Give "
+        f"the File columns={names.given | {key: 'id'}} to load it under a name of your choice, or "
+        f"columns={names.given | {key: None}} to leave it out."
+    )
+
+
 def select_columns(
     header: Sequence[str], body: list[Row], names: ColumnNames, where: str, log: logging.Logger
-) -> tuple[dict[str, int], list[int]]:
-    """Return the position of each column to load, and the positions that have no name and must be empty.
+) -> tuple[dict[str, int], list[int], RowCounter | None]:
+    """Return each column's position, the positions that have no name and must be empty, and a counter.
 
-    A first column without a name is the index that pandas and R write. It is passed over if it only
-    numbers the rows, and is otherwise named ``column_1``.
+    A first column without a name is the index that pandas and R write. It is passed over if the first rows
+    only count up, and the counter must then see every row. Otherwise it is named ``column_1``.
     """
+    counter = None
     given = [name if name.strip() else None for name in header]
     unnamed = [at for at, name in enumerate(given) if name is None and f"#{at + 1}" not in names.renames]
     if unnamed[:1] == [0] and len(given) > 1 and given[1] and (labels := _column(body, 0)):
         unnamed.remove(0)
-        if _only_numbers_rows(labels, names):
-            log.info("%s: passing over the first column, which has no name and numbers the rows.", where)
-        else:
+        first = int(labels[0] == "1")
+        is_counting = labels == [str(first + row) for row in range(len(labels))]
+        if names.expects("column_1") or not (is_counting or names.target):
             given[0] = "column_1"
-    return names.select(_numbered(given, names, where, log), where), unnamed
+        elif is_counting:
+            log.info("%s: passing over the first column, which has no name and numbers the rows.", where)
+            counter = RowCounter(first, names)
+        else:
+            raise doubtful_index(where, "#1", names)
+    return names.select(_numbered(given, names, where, log), where), unnamed, counter
 
 
 def _numbered(
@@ -154,13 +188,6 @@ def _numbered(
                 )
                 result[position] = new
     return result
-
-
-def _only_numbers_rows(labels: list[str], names: ColumnNames) -> bool:
-    if "column_1" in names.target or not all(re.fullmatch(r"[0-9]{1,18}", label) for label in labels):
-        return False
-    numbers = list(map(int, labels))
-    return bool(names.target) or (numbers[0] <= 1 and all(b == a + 1 for a, b in pairwise(numbers)))
 
 
 def last_position(file: File) -> int:

@@ -15,6 +15,7 @@ import msgspec
 from airsql.arrow.errors import CONVERSION_ERRORS
 from airsql.errors import AirsqlError
 from airsql.files.columns import ColumnNames
+from airsql.files.formats.headers import doubtful_index
 from airsql.files.formats.json_text import cause_in, error_offset, likely_cause, with_quoted_words
 from airsql.files.inputs import BLOCK_BYTES, MOST_ROW_BYTES
 from airsql.files.values.json_values import OBJECT, PAIRS, refuse_repeated_keys
@@ -123,8 +124,11 @@ def _by_column(data: bytes, file: File, names: ColumnNames, where: str) -> dict[
                 refuse_repeated_keys(pairs)
         except ValueError as error:
             raise AirsqlError(f"{where}: {error}. Save it with orient='records'.") from None
-        if is_numbered or (names.target and "column_1" not in names.target):
-            return columns
+        if not names.expects("column_1"):
+            if is_numbered or (names.target and not any(columns.values())):
+                return columns
+            if names.target:
+                raise doubtful_index(where, "column_1", names)
         return {"column_1": {label: label for column in columns.values() for label in column}, **columns}
     holds_rows = any(_ROWS.match(value) for column in columns.values() for value in column.values())
     if is_table and not holds_rows and (len(columns) > 1 or all(map(str.isdigit, labels))):

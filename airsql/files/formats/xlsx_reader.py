@@ -187,7 +187,7 @@ def _blocks(
     else:
         cells = names.by_position(len(body[0].cells), where)
     cells = cells + [""] * (headers.last_position(file) - len(cells))
-    positions, unnamed = headers.select_columns(cells, body, names, where, inputs.log)
+    positions, unnamed, counter = headers.select_columns(cells, body, names, where, inputs.log)
     yield TextBlock(dict.fromkeys(positions, pa.array([], pa.string())), 0, str, is_json=True, is_cells=True)
     rows = _body((line for line in chain(first, lines) if line[0] > end), end, file)
     for part in _parts(rows, len(cells), RowFilter(file, cells, where, inputs.log), where):
@@ -201,6 +201,9 @@ def _blocks(
             raise headers.unnamed_fields(f"{where}, row {firsts[filled[0]]}", filled, end, file)
         columns = {name: _column(part, position, types.get(name)) for name, position in positions.items()}
         place = partial(_place, where, [number for number, _ in part])
+        if counter:
+            labels = [_text(values[0]) if values else "" for _, values in part]
+            counter.check(pa.array(labels, pa.string()), place)
         yield TextBlock(columns, len(part), place, is_json=True, is_cells=True)
 
 
