@@ -5,7 +5,6 @@ from __future__ import annotations
 import datetime as dt
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any, ClassVar, Literal
 
@@ -230,11 +229,12 @@ class MySQL(HookDialect):
     lexer = mysql_family.LEXER
 
     def moment(self, text: str) -> str:
-        """MariaDB would ignore a literal's zone."""
-        with suppress(ValueError):
-            if (value := dt.datetime.fromisoformat(text)).tzinfo:
-                utc = self.string(str(value.astimezone(dt.UTC).replace(tzinfo=None)))
-                return f"CONVERT_TZ({utc}, '+00:00', @@time_zone)"
+        """MariaDB would ignore a literal's zone, and a local time may stand for two moments."""
+        if re.search("[-+Z]", text[11:]):
+            raise AirsqlError(
+                f"A hook cannot give MySQL the time {text} exactly, since it has a zone. Use a connection of "
+                "the type mysql, or give a time without a zone."
+            )
         return super().moment(text)
 
 

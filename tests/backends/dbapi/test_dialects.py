@@ -117,7 +117,10 @@ def test_a_connection_names_its_dialect_as_it_does_for_airflow():
     assert [dialect_for(Connection("c", "odbc", extra=e)).name for e in extras] == ["tsql", "oracle", "", ""]
 
 
-def test_a_time_keeps_its_zone_on_mariadb(maria):
-    noon = dt.datetime(2024, 1, 31, 12, tzinfo=dt.timezone(dt.timedelta(hours=5)))
-    literal = DIALECTS["mysql"].literal(noon)
-    assert maria.rows(f"SELECT UNIX_TIMESTAMP({literal})") == [(noon.timestamp(),)]
+def test_mysql_takes_no_time_with_a_zone():
+    """Where the server's clocks go back, this moment and the hour before it have one local time."""
+    moment = dt.datetime(2024, 10, 27, 1, 30, tzinfo=dt.UTC)
+    for value in (moment, moment.isoformat()):
+        with pytest.raises(AirsqlError, match="connection of the type mysql"):
+            render("SELECT {{ x }}", KNOWN["mysql"], x=value)
+    assert render("{{ x }}", KNOWN["mysql"], x=moment.replace(tzinfo=None)) == "'2024-10-27 01:30:00'"
