@@ -124,12 +124,18 @@ class HookDatabase(Database):
         return f"{self.dialect.name or self.connection.conn_type}://{place or self.connection.conn_id}", []
 
     @asynccontextmanager
-    async def sent(self, query: Query) -> AsyncIterator[Session]:
-        """Send a query, and lend the session whose cursor has its rows."""
+    async def sent(self, query: Query, *, asks_scales: bool = False) -> AsyncIterator[Session]:
+        """Send a query, and lend the session whose cursor has its rows.
+
+        :param asks_scales: First learn the session's ``scales`` from SQL Server.
+        """
 
         def send() -> None:
             self._require_a_query(query.sql)
             session.cursor = session.con.cursor()
+            session.scales = (
+                hooks.sql_server_scales(session.cursor, *_arguments(query)) if asks_scales else None
+            )
             session.cursor.execute(*_arguments(query))
 
         async with pool.borrowed(*self._pool) as session:
@@ -202,9 +208,12 @@ class _QuerySource(Source):
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[Batches]:
         read, call = await lazy.load("airsql.backends.dbapi.reading:read"), self.database.call
-        async with self.database.sent(self.query) as session:
+        is_pymssql = self.database.connection.conn_type == "mssql"
+        async with self.database.sent(self.query, asks_scales=is_pymssql) as session:
             await call(session, partial(self._refuse_dropped_zones, session))
-            schema, batches = await call(session, lambda: read(session.cursor, is_empty=self.is_empty))
+            schema, batches = await call(
+                session, lambda: read(session.cursor, is_empty=self.is_empty, scales=session.scales)
+            )
 
             async def chunks() -> AsyncIterator[Any]:
                 while (batch := await call(session, lambda: next(batches, None))) is not None:

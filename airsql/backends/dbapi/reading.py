@@ -22,6 +22,7 @@ from airsql.arrow.errors import naming_column
 from airsql.arrow.frame_streams import FrameStream
 from airsql.arrow.frames import from_frame, from_values
 from airsql.backends.dbapi.database import fetch
+from airsql.backends.dbapi.hooks import with_scales
 from airsql.errors import AirsqlError
 from airsql.model.replica import DELETED_AT, KIND
 from airsql.model.source import refuse_repeats
@@ -44,14 +45,18 @@ _BY_CLASS = {
 _OWN_COLUMNS = {DELETED_AT: pa.timestamp("us", "UTC"), KIND: pa.int64()}
 
 
-def read(cursor: Any, *, is_empty: bool) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+def read(
+    cursor: Any, *, is_empty: bool, scales: Sequence[int] | None = None
+) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     """Return the schema and the batches of a query that has been sent.
 
     :param is_empty: Fetch no row.
+    :param scales: What SQL Server said of the columns, if the driver is pymssql.
     """
     description = [tuple(column) for column in cursor.description or ()]
     if not description:
         raise AirsqlError("The SQL returns no columns, so it is no source of rows.")
+    description = description if scales is None else with_scales(description, scales)
     refuse_repeats(column[0] for column in description)
     tables = map(_with_own_types, _tables(cursor, description, is_empty))
     head = FrameStream(_until_typed(tables, description), "batch")
