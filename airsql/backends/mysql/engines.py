@@ -1,6 +1,7 @@
 """Finding whether SQL may write to a table whose engine has no transactions, such as MyISAM or Aria.
 
-Names are followed through the catalog, into the definitions of views, triggers and routines.
+Names are followed through the catalog, into the definitions of views, triggers and routines. Those may
+run with another user's rights, so one that leads where the login cannot see counts as such a write.
 """
 
 from __future__ import annotations
@@ -22,28 +23,24 @@ _AFTER_THE_TABLES = {
     "REPLACE": _AFTER_AN_INSERTS_TABLE,
     "UPDATE": ("SET",),
     "DELETE": ("WHERE",),
+    "INFILE": ("(", "SET"),
 }
-_TABLES = "information_schema.tables JOIN information_schema.engines USING (engine)"
-# For each kind of object: its schema, name and definition, and the names by which SQL reaches it.
-_LISTS = {
-    "table": (
-        "table_schema",
-        f"table_name, engine FROM {_TABLES} WHERE transactions <> 'YES' AND table_name IN {{written}}",
-    ),
-    "trigger": (
-        "event_object_schema",
-        "trigger_name, action_statement FROM information_schema.triggers "
-        "WHERE event_object_table IN {written}",
-    ),
-    "view": (
-        "table_schema",
-        "table_name, view_definition FROM information_schema.views WHERE table_name IN {names}",
-    ),
-    "routine": (
-        "routine_schema",
-        "routine_name, routine_definition FROM information_schema.routines WHERE routine_name IN {names}",
-    ),
-}
+# Each object's kind, schema, name, and engine or definition.
+_OBJECTS = """
+SELECT IF(transactions = 'YES', 'table', 'engine'), table_schema, table_name, engine
+FROM information_schema.tables JOIN information_schema.engines USING (engine)
+WHERE table_name IN {written} AND table_schema IN {names}
+UNION ALL SELECT 'trigger', event_object_schema, trigger_name, action_statement
+FROM information_schema.triggers WHERE event_object_table IN {written} AND event_object_schema IN {names}
+UNION ALL SELECT 'view', table_schema, table_name, view_definition
+FROM information_schema.views WHERE table_name IN {names} AND table_schema IN {names}
+UNION ALL SELECT 'routine', routine_schema, routine_name, routine_definition
+FROM information_schema.routines WHERE routine_name IN {names} AND routine_schema IN {names}
+"""
+_SEES_ALL = re.compile(
+    r'GRANT (?:ALL PRIVILEGES|[A-Z_, ]*EXECUTE[A-Z_, ]*TRIGGER.*?) ON [`"]?(.+?)[`"]?\.\* TO'
+)
+_QUALIFIER = re.compile(r'(?<![.\w`"])(?!(?:NEW|OLD)\.)(`[^`]+`|"[^"]+"|\d*[^\W\d][\w$]*)\s*\.', re.I)
 
 
 class Risk(NamedTuple):
@@ -56,22 +53,26 @@ class Risk(NamedTuple):
 async def risk_of(session: Session, sql: str) -> Risk | None:
     """Look for a write that a rollback would not undo. The session must be outside any transaction."""
     (names, written), count, risk = _names_in(sql), 0, None
+    grants = (_SEES_ALL.match(grant) for (grant,) in await session.rows("SHOW GRANTS"))
+    seen = {found[1].replace("\\", "") for found in grants if found}
+    names.add(session.database or "")
     while count < (count := len(names) + len(written)):
-        lists = {"names": DIALECT.literal(names), "written": DIALECT.literal(written or [""])}
-        for kind, (column, listed) in _LISTS.items():
-            is_near = f"({column} = DATABASE() OR {column} IN {lists['names']})"
-            for schema, name, text in await session.rows(
-                f"SELECT {column}, {listed.format_map(lists)} AND {is_near}"
-            ):
-                if kind == "table":
-                    return Risk(f"the table {name} uses the engine {text}", is_known=True)
-                inner, targets = _names_in(text or "")
-                is_written = kind == "view" and name.lower() in map(str.lower, written)
-                names |= {schema, *inner}
-                written |= inner if is_written else targets
-                if not inner and (kind != "view" or is_written or await _writes(session, schema, name)):
-                    risk = Risk(f"the login cannot see what the {kind} {name} writes", is_known=False)
-    return risk
+        listed = _OBJECTS.format(names=DIALECT.literal(names), written=DIALECT.literal(written or [""]))
+        for kind, schema, name, text in await session.rows(listed):
+            if kind == "engine":
+                return Risk(f"the table {name} uses the engine {text}", is_known=True)
+            inner, targets = _names_in(text or "")
+            is_written = kind == "view" and name.lower() in map(str.lower, written)
+            reached = {schema, *(each.strip('`"') for each in _QUALIFIER.findall(text or ""))}
+            is_seen = inner and ("*" in seen or reached <= seen)
+            # MySQL lists no trigger to a login without that right.
+            is_hidden = not (is_seen or (kind == "table" and session.is_mariadb))
+            if is_hidden and (kind != "view" or is_written or await _writes(session, schema, name)):
+                risk = Risk(f"the login cannot see what the {kind} {name} writes", is_known=False)
+            names |= {schema, *inner}
+            written |= inner if is_written else targets
+    is_dynamic = "EXECUTE" in map(str.upper, names)
+    return Risk("it runs SQL that is made from text", is_known=False) if is_dynamic else risk
 
 
 def _names_in(sql: str) -> tuple[set[str], set[str]]:

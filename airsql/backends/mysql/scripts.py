@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -20,7 +21,7 @@ from airsql.backends.mysql.receipts import MySQLReceipts, unrepeatable
 from airsql.backends.mysql.session import Session
 from airsql.backends.transactional.database import TransactionalDatabase
 from airsql.backends.transactional.receipts import Receipt
-from airsql.errors import AirsqlError, ResultTooLargeError, TransientError
+from airsql.errors import AirsqlError, TransientError
 from airsql.model.statements import Outcome, Script
 from airsql.sqltext.classifier import Category, classify
 
@@ -111,8 +112,7 @@ class ScriptRun:
                 f"effect. The next try will run it again:\n{sql[:200]}"
             )
         if earlier and earlier.content:
-            risk = self._category(position) is not Category.DDL and await risk_of(self.session, sql)
-            if risk and risk.is_known:
+            if self._category(position) is not Category.DDL and (risk := await risk_of(self.session, sql)):
                 raise unrepeatable(risk.reason)
             attempt.log.warning("An earlier try may have run this statement in part: %s", sql[:200])
         if position in self.script.fetch and self._category(position) is not Category.DDL:
@@ -122,16 +122,23 @@ class ScriptRun:
         if classify(DIALECT, sql).head[0] in ("CALL", "BEGIN") and not self.script.autocommit:
             # A failure then undoes all that the procedure or block has not itself committed.
             await self.session.run("START TRANSACTION")
+            await self.session.run("SAVEPOINT airsql_uncommitted")
         try:
             outcome = await self._run_watching_the_zone(position)
         except AirsqlError as error:
-            is_refusal = not isinstance(error, TransientError | ResultTooLargeError) and code_of(error)
-            if is_refusal and self._category(position) is Category.DDL:
+            if code_of(error) and not isinstance(error, TransientError) and await self._is_undone(position):
                 await receipts.record(position, None)
             raise
         await receipts.record(position, outcome)
         await self.session.run("COMMIT")
         return outcome
+
+    async def _is_undone(self, position: int) -> bool:
+        """Roll back after a statement that the server refused, and tell whether nothing of it is left."""
+        with suppress(AirsqlError):
+            await self.session.run("RELEASE SAVEPOINT airsql_uncommitted")
+            return await self.session.roll_back()
+        return self._category(position) is Category.DDL
 
     async def _run_watching_the_zone(self, position: int) -> Outcome:
         """A procedure may set the session's zone, and SET STATEMENT one for itself alone."""

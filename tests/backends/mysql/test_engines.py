@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from airsql import Table
+from airsql.backends.mysql.session import Session
 from airsql.errors import AirsqlError, CheckFailedError
 from airsql.runtime.attempt import Checkpoint
 from airsql.runtime.connections import Endpoint
@@ -73,26 +74,80 @@ async def test_neither_a_retry_nor_a_new_session_repeats_a_script(maria, limited
         assert logged(maria) == 2 * count
 
 
-async def test_a_procedure_that_fails_half_way_is_rolled_back_or_not_repeated(maria):
+@pytest.mark.parametrize("sees_definitions", [True, False])
+async def test_a_procedure_that_fails_half_way_is_rolled_back_or_not_repeated(
+    maria, limited, sees_definitions
+):
     maria.rows("CREATE TABLE kept (n int)")
-    for table, second in (("kept", "absent"), ("log", REFUSED)):
-        body = f"INSERT INTO {table} VALUES (1); DELETE FROM absent;"
-        maria.rows(f"CREATE OR REPLACE PROCEDURE half() BEGIN {body} END")
+    for work, second in {
+        "INSERT INTO kept VALUES (1)": "absent",
+        "INSERT INTO log VALUES (1)": REFUSED,
+        "INSERT INTO log VALUES (1); START TRANSACTION": REFUSED,
+        "EXECUTE IMMEDIATE 'INSERT INTO log VALUES (1)'": REFUSED,
+    }.items():
+        maria.rows(f"CREATE OR REPLACE PROCEDURE half() BEGIN {work}; DELETE FROM absent; END")
         for message in ("absent", second):
             with pytest.raises(AirsqlError, match=message):
-                await execute(maria.conn_id, "CALL half()", Checkpoint(table))
-    assert (maria.rows("SELECT * FROM kept"), logged(maria)) == ([], 1)
+                await execute(maria.conn_id if sees_definitions else limited, "CALL half()", Checkpoint(work))
+    assert (maria.rows("SELECT * FROM kept"), logged(maria)) == ([], 3)
 
 
-async def test_a_table_that_the_catalog_hides_is_reported_by_the_rollback(maria, limited):
-    maria.rows(f"CREATE DATABASE {maria.schema}_hidden; RENAME TABLE log TO {maria.schema}_hidden.log")
-    maria.rows(f"CREATE OR REPLACE VIEW inner_view AS SELECT n FROM {maria.schema}_hidden.log")
-    ((user,),) = await execute(limited, "SELECT CURRENT_USER()")
-    maria.rows(f"GRANT SHOW VIEW ON {maria.schema}.* TO {user.partition('@')[0]}")
+@pytest.mark.parametrize(
+    "sql", ["INSERT INTO inner_view VALUES (1)", "INSERT INTO t VALUES (1)", "DO noted()"]
+)
+async def test_a_write_to_a_table_that_the_catalog_hides_is_not_repeated(maria, limited, sql):
+    hidden = f"{maria.schema}_hidden"
+    maria.rows(f"CREATE DATABASE {hidden}; RENAME TABLE log TO {hidden}.log")
+    maria.rows(f"CREATE OR REPLACE VIEW inner_view AS SELECT n FROM {hidden}.log")
+    maria.rows(
+        f"CREATE OR REPLACE TRIGGER noter AFTER INSERT ON t FOR EACH ROW INSERT {hidden}.log SET n = 1"
+    )
+    ((user,),) = await execute(limited, "SELECT SUBSTRING_INDEX(CURRENT_USER(), '@', 1)")
+    maria.rows(f"GRANT SHOW VIEW, TRIGGER ON {maria.schema}.* TO {user}; GRANT SELECT ON mysql.* TO {user}")
+    with pytest.raises(AirsqlError, match=REFUSED):
+        await losing_its_session(maria, limited, sql)
     key = Checkpoint().key
     for message in ("absent", REFUSED):
         with pytest.raises(AirsqlError, match=message):
-            await execute(limited, "INSERT INTO inner_view VALUES (1); DELETE FROM absent", Checkpoint(key))
+            await execute(limited, f"{sql}; DELETE FROM absent", Checkpoint(key))
+    assert len(maria.rows(f"SELECT * FROM {hidden}.log")) == 2
+
+
+async def test_a_trigger_that_the_login_can_follow_to_its_end_is_no_obstacle(maria, limited):
+    maria.rows("CREATE TABLE kept (n int)")
+    maria.rows(
+        "CREATE OR REPLACE TRIGGER noter AFTER INSERT ON t FOR EACH ROW INSERT kept SET n = NEW.n * 2.0"
+    )
+    ((user,),) = await execute(limited, "SELECT SUBSTRING_INDEX(CURRENT_USER(), '@', 1)")
+    maria.rows(f"GRANT TRIGGER ON {maria.schema}.* TO {user}")
+    await losing_its_session(maria, limited, "INSERT INTO t VALUES (1)")
+    assert maria.rows("SELECT * FROM kept") == [(2,)]
+
+
+async def test_a_hidden_procedure_is_not_called_again_after_a_lost_session(maria, limited):
+    maria.rows(
+        "CREATE PROCEDURE slow() BEGIN CALL note(); DO SLEEP(308 * (SELECT COUNT(*) = 1 FROM log)); END"
+    )
+    key = Checkpoint().key
+    task = asyncio.create_task(execute(limited, "CALL slow()", Checkpoint(key)))
+    (thread,) = await sessions_running(maria, "SLEEP(308")
+    maria.rows(f"KILL {thread}")
+    with pytest.raises(AirsqlError):
+        await task
+    with pytest.raises(AirsqlError, match=REFUSED):
+        await execute(limited, "CALL slow()", Checkpoint(key))
+    assert logged(maria) == 1
+
+
+async def test_on_mysql_a_table_is_not_known_to_lack_triggers_without_that_right(maria, limited, monkeypatch):
+    monkeypatch.setattr(Session, "is_mariadb", False)
+    maria.rows("CREATE TABLE kept (n int)")
+    with pytest.raises(AirsqlError, match=REFUSED):
+        await losing_its_session(maria, limited, "INSERT INTO kept VALUES (1)")
+    ((user,),) = await execute(limited, "SELECT SUBSTRING_INDEX(CURRENT_USER(), '@', 1)")
+    maria.rows(f"GRANT TRIGGER ON {maria.schema}.* TO {user}")
+    await losing_its_session(maria, limited, "INSERT INTO kept VALUES (2)")
+    assert maria.rows("SELECT * FROM kept") == [(2,)]
 
 
 @pytest.mark.parametrize(
