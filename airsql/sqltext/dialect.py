@@ -17,7 +17,7 @@ from airsql.model.file import File
 from airsql.model.table import Table
 from airsql.sqltext import widths
 from airsql.sqltext.classifier import STANDARD, Category
-from airsql.sqltext.lexer import Kind, Lexer
+from airsql.sqltext.lexer import Enclosure, Kind, Lexer, doubling
 
 _TOKEN = re.compile(r"[\w$]+|\S")
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*(?:\.[^\W\d]\w*)*")
@@ -31,6 +31,10 @@ class Dialect(ABC):
     """The dialect's name in sqlglot."""
 
     lexer: ClassVar[Lexer]
+
+    name_quotes: ClassVar[str] = '""'
+    text_quotes: ClassVar[Enclosure] = doubling(Kind.STRING, "'")
+    """What stands before and after a name, and how text is escaped."""
 
     openings: ClassVar[Mapping[str, Category]] = STANDARD
     """The category of a statement, by its first words."""
@@ -94,11 +98,12 @@ class Dialect(ABC):
                 f"The database takes names of up to {self.max_name_bytes} bytes, so not {name!r}. If it is "
                 "a file's column, give it another with the File's columns={'its name': 'short_name'}."
             )
-        return '"' + as_text(name).replace('"', '""') + '"'
+        opener, closer = tuple(self.name_quotes)
+        return opener + as_text(name).replace(closer, closer * 2) + closer
 
     def string(self, text: str) -> str:
         """Quote text as a literal."""
-        return "'" + as_text(text).replace("'", "''") + "'"
+        return f"'{self.text_quotes.escape(as_text(text))}'"
 
     @abstractmethod
     def number(self, value: float | Decimal) -> str:

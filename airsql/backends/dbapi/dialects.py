@@ -67,9 +67,6 @@ class HookDialect(Dialect):
     openings = STANDARD | openings(QUERY="VALUES, TABLE, SHOW, DESCRIBE, DESC, EXPLAIN, PRAGMA, SEL")
     lexer = Lexer([*_COMMENTS, _STRING, _NAME])
 
-    text_quotes: ClassVar[Enclosure] = _STRING
-    name_quotes: ClassVar[str] = '""'
-
     unsafe: ClassVar[Sequence[str]] = ()
     """What the server may read as more than text, even between quotes."""
 
@@ -88,21 +85,12 @@ class HookDialect(Dialect):
     def unsafe_in_values(self, *, has_parameters: bool) -> Sequence[str]:
         return [*self.unsafe, *(["%"] if has_parameters and self.driver_formats else [])]
 
-    def identifier(self, name: str) -> str:
-        if not name:
-            raise AirsqlError("A name cannot be empty.")
-        opener, closer = tuple(self.name_quotes)
-        return opener + as_text(name).replace(closer, closer * 2) + closer
-
     def table(self, table: Table) -> str:
         """Where the database folds names, a Table's plain ones mean what they would in SQL."""
         parts = self.name_parts(table)
         if self.folds_to_upper and '"' not in str(table.table_name):
             parts = [part.upper() if re.fullmatch(r"[A-Za-z_][\w$]*", part, re.A) else part for part in parts]
         return ".".join(map(self.identifier, parts))
-
-    def string(self, text: str) -> str:
-        return f"'{self.text_quotes.escape(as_text(text))}'"
 
     def number(self, value: float | Decimal) -> str:
         if not is_finite(value):

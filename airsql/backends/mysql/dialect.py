@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 from airsql.errors import AirsqlError
 from airsql.sqltext import mysql_family
 from airsql.sqltext.classifier import STANDARD, openings
-from airsql.sqltext.dialect import Dialect, as_text, is_finite
+from airsql.sqltext.dialect import Dialect, is_finite
 from airsql.sqltext.lexer import Kind
 
 ALL_ROWS = "LIMIT 18446744073709551615"
@@ -71,14 +71,8 @@ class MySQLDialect(Dialect):
         UNKNOWN="SET PASSWORD, SET STATEMENT, SET GLOBAL, SET DEFAULT, SET AUTOCOMMIT",
     )
     lexer = mysql_family.LEXER
-
-    def identifier(self, name: str) -> str:
-        if not name:
-            raise AirsqlError("A name cannot be empty.")
-        return "`" + as_text(name).replace("`", "``") + "`"
-
-    def string(self, text: str) -> str:
-        return f"'{mysql_family.STRING.escape(as_text(text))}'"
+    name_quotes = "``"
+    text_quotes = mysql_family.STRING
 
     def bare_name(self, text: str) -> str | None:
         """Text that seems to be one literal in double quotes ends at its first ``\\"`` under ANSI_QUOTES."""
