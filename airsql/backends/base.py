@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar
+
+import anyio
 
 from airsql import lazy, settings
 from airsql.errors import AirsqlError
 from airsql.model.abilities import Abilities
-from airsql.model.waits import Activity
+from airsql.model.statements import Outcome, Query, Row, Schedule, Script
+from airsql.model.waits import Activity, WaitState
+from airsql.runtime import background, waits
 from airsql.runtime.attempt import Place
 from airsql.runtime.connections import Endpoint
 
@@ -17,7 +23,6 @@ if TYPE_CHECKING:
     from airsql.model.dataset import Dataset
     from airsql.model.findings import Finding
     from airsql.model.source import Source
-    from airsql.model.statements import Outcome, Query, Row, Schedule, Script
     from airsql.model.table import Table
     from airsql.model.write import Write
     from airsql.runtime.attempt import Attempt
@@ -55,12 +60,19 @@ class Database(ABC):
         :raises ResultTooLargeError: If there are more. The step can then be run again with a higher limit.
         """
 
-    @abstractmethod
     async def poll(self, query: Query, schedule: Schedule, until: Callable[[Row | None], bool]) -> Row | None:
         """Repeat a query inside the caller's step, and return the first row that ``until`` takes.
 
         ``until`` is given each run's first row, or ``None`` if there was none. It must be quick.
         """
+        script = Script([query.sql], query.parameters, fetch=[0], read_only=True, most_rows=1)
+        limit, pauses = settings.MAX_EVENT_BYTES.get(self.connection.extra), schedule.pauses()
+        while True:
+            with self.attempt.sent():
+                (result,) = (await self.execute(script, limit=limit)).results
+            if until(row := next(iter(result.rows), None)):
+                return row
+            await anyio.sleep(next(pauses))
 
     @abstractmethod
     async def write(self, query: Query, write: Write) -> Outcome:
@@ -110,6 +122,16 @@ class Database(ABC):
     @abstractmethod
     def diagnose(self) -> AsyncIterator[Finding]:
         """Try what tasks will need, beginning with the login, and leave nothing behind."""
+
+    @asynccontextmanager
+    async def statement_place(self) -> AsyncIterator[None]:
+        """Hold one of the places that ``max_statements`` gives this process on the connection."""
+        most, key = settings.MAX_STATEMENTS.get(self.connection.extra), ("places", self.connection.identity)
+        places = background.shared(key, lambda: nullcontext(asyncio.Semaphore(most)))
+        async with places as semaphore, AsyncExitStack() as stack:
+            with waits.reporting(WaitState("queued", f"behind the {most} statements that may run at once")):
+                await stack.enter_async_context(semaphore)
+            yield
 
     def receipt_place(self) -> list[str]:
         """Return the parts of the connection that decide where a run looks for receipts, without connecting.

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-import anyio
 import anyio.to_thread
 
-from airsql import lazy, settings
+from airsql import lazy
 from airsql.backends import registry
 from airsql.backends.base import Database
 from airsql.backends.dbapi import hooks, pool
@@ -47,8 +46,7 @@ class HookDatabase(Database):
     def __init__(self, connection: Connection, options: Mapping[str, Any], attempt: Attempt) -> None:
         super().__init__(connection, options, attempt)
         self.dialect = dialect_for(connection)  # type: ignore[misc]
-        key = connection.identity, json.dumps(options, sort_keys=True, default=str)
-        self._pool = key, settings.MAX_STATEMENTS.get(connection.extra)
+        self._pool = connection.identity, json.dumps(options, sort_keys=True, default=str)
 
     async def execute(self, script: Script, *, limit: int) -> Outcome:
         if not script.read_only:
@@ -62,15 +60,8 @@ class HookDatabase(Database):
         return Outcome([results[position] for position in script.fetch])
 
     async def poll(self, query: Query, schedule: Schedule, until: Callable[[Row | None], bool]) -> Row | None:
-        script = Script([query.sql], query.parameters, fetch=[0], read_only=True, most_rows=1)
-        limit, pauses = settings.MAX_EVENT_BYTES.get(self.connection.extra), schedule.pauses()
-        async with pool.kept(*self._pool):
-            while True:
-                with self.attempt.sent():
-                    (result,) = (await self.execute(script, limit=limit)).results
-                if until(row := next(iter(result.rows), None)):
-                    return row
-                await anyio.sleep(next(pauses))
+        async with pool.kept(self._pool):
+            return await super().poll(query, schedule, until)
 
     async def read(self, query: Query | Table, *, dry_run: bool = False) -> Source:
         query = query if isinstance(query, Query) else Query(f"SELECT * FROM {self.dialect.table(query)}")
@@ -106,7 +97,7 @@ class HookDatabase(Database):
         """None can have been made."""
 
     async def diagnose(self) -> AsyncIterator[Finding]:
-        async with pool.borrowed(*self._pool) as session:
+        async with pool.borrowed(self._pool, self.statement_place()) as session:
             await session.call(partial(self._log_in, session))
             yield Finding("login", "ok", f"{type(session.hook).__name__} logs in.")
         limits = "Its statements are neither deferred nor exactly once, and table writers refuse it."
@@ -138,7 +129,7 @@ class HookDatabase(Database):
             )
             session.cursor.execute(*_arguments(query))
 
-        async with pool.borrowed(*self._pool) as session:
+        async with pool.borrowed(self._pool, self.statement_place()) as session:
             if session.con is None:
                 await self._log_in_anew(session)
             await self.call(session, send)

@@ -13,10 +13,9 @@ from airsql.runtime import background
 
 
 class Pool:
-    """Up to ``size`` sessions, which are opened as they are needed."""
+    """Sessions, which are opened as they are needed."""
 
-    def __init__(self, size: int) -> None:
-        self.slots = asyncio.Semaphore(size)
+    def __init__(self) -> None:
         self.idle: list[Session] = []
 
     async def __aenter__(self) -> Pool:
@@ -26,17 +25,17 @@ class Pool:
         await asyncio.gather(*(session.end() for session in self.idle))
 
 
-def kept(key: Hashable, size: int) -> AbstractAsyncContextManager[Pool]:
+def kept(key: Hashable) -> AbstractAsyncContextManager[Pool]:
     """Keep a pool open for the length of a block."""
-    return background.shared(("hook", key), lambda: Pool(size))
+    return background.shared(("hook", key), Pool)
 
 
 @asynccontextmanager
-async def borrowed(key: Hashable, size: int) -> AsyncIterator[Session]:
-    """Lend a session. One that cannot be stopped keeps its place in the pool, but not its task waiting."""
+async def borrowed(key: Hashable, turn: AbstractAsyncContextManager[None]) -> AsyncIterator[Session]:
+    """Lend a session for a turn. One that cannot be stopped keeps its turn, but not its task waiting."""
     async with AsyncExitStack() as stack:
-        pool = await stack.enter_async_context(kept(key, size))
-        await stack.enter_async_context(pool.slots)
+        pool = await stack.enter_async_context(kept(key))
+        await stack.enter_async_context(turn)
         session = pool.idle.pop() if pool.idle else Session()
         place = stack.pop_all()
     try:

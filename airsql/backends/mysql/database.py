@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-from airsql import settings
 from airsql.backends.mysql import activity, poller
 from airsql.backends.mysql.dialect import DIALECT
-from airsql.backends.mysql.login import database_of
 from airsql.backends.mysql.receipts import MySQLReceipts
-from airsql.backends.mysql.scripts import ScriptRun
+from airsql.backends.mysql.scripts import MySQLScriptRun
 from airsql.backends.mysql.session import Session
 from airsql.backends.mysql.writer import SORTED_BYTES, MySQLWriter
 from airsql.backends.transactional.database import Access, TransactionalDatabase
-from airsql.backends.transactional.session import SqlSession
 from airsql.errors import AirsqlError
 from airsql.model.abilities import Abilities
 from airsql.model.findings import Finding
 from airsql.model.source import Source
 from airsql.model.statements import Outcome, Query, Row, Schedule, Script
-from airsql.model.table import Table
 from airsql.model.waits import Activity, WaitState, duration, tag_of
 from airsql.model.write import Write
-from airsql.runtime import background, waits
+from airsql.runtime import waits
 from airsql.runtime.attempt import Attempt
 from airsql.runtime.connections import Connection
 
@@ -50,10 +45,10 @@ class MySQL(TransactionalDatabase):
 
     def __init__(self, connection: Connection, options: Mapping[str, Any], attempt: Attempt) -> None:
         super().__init__(connection, options, attempt)
-        self._database = database_of(connection, options)
+        self._database = options.get("database") or options.get("schema") or connection.schema or None
 
     @property
-    def _home(self) -> str:
+    def work_schema(self) -> str:
         if not self._database:
             raise AirsqlError(
                 f"Connection {self.connection.conn_id!r} names no database, and airsql needs one for its "
@@ -63,7 +58,7 @@ class MySQL(TransactionalDatabase):
 
     @property
     def work_prefix(self) -> str:
-        return f"{DIALECT.identifier(self._home)}.airsql_"
+        return f"{DIALECT.identifier(self.work_schema)}.airsql_"
 
     def receipt_place(self) -> list[str]:
         return [self._database or ""]
@@ -72,14 +67,8 @@ class MySQL(TransactionalDatabase):
         setup = ("SET SESSION TRANSACTION READ ONLY",) if access == "read" else setup
         return Session(self.connection, self._database, tag_of(self.attempt.checkpoint.key), setup)
 
-    async def begin(self, session: SqlSession) -> None:
-        await session.run("START TRANSACTION")
-
     async def poll(self, query: Query, schedule: Schedule, until: Callable[[Row | None], bool]) -> Row | None:
         return await poller.poll(self.connection, self._database, query.sql, schedule, until)
-
-    async def temporary_table(self, name: str, query: Query | None) -> Table:
-        return Table(self.connection.conn_id, name, dataset=self._home, temporary=True)
 
     async def activity(self) -> Activity:
         return await activity.look(self.connection)
@@ -95,13 +84,8 @@ class MySQL(TransactionalDatabase):
             yield Finding("writing", "warning", "Tasks that write need a schema on the connection.")
 
     async def run_script(self, script: Script, limit: int) -> Outcome:
-        positions = self._inside_the_transaction(script.statements)
         async with self._turn():
-            async with self.session("read") as session:
-                if outcome := await ScriptRun(self, session, script, positions, limit).read():
-                    return outcome
-            async with self.session("write") as session:
-                return await ScriptRun(self, session, script, positions, limit).write()
+            return await MySQLScriptRun(self, script, limit).run()
 
     async def run_write(self, rows: Query | Source, write: Write) -> Outcome:
         async with self._turn(), self.session("write", *_FOR_WRITES) as session:
@@ -119,7 +103,6 @@ class MySQL(TransactionalDatabase):
     async def _turn(self) -> AsyncIterator[None]:
         """Wait for one of this process's places on the connection, and report what the block waits for."""
         connection, tag, began = self.connection, tag_of(self.attempt.checkpoint.key), time.monotonic()
-        most = settings.MAX_STATEMENTS.get(connection.extra)
 
         def describe() -> WaitState:
             seen = waits.snapshot(
@@ -128,12 +111,6 @@ class MySQL(TransactionalDatabase):
             running = WaitState("running", f"for {duration(time.monotonic() - began)}")
             return seen.states.get(tag, running) if seen else running
 
-        key = ("mysql places", connection.identity)
-        async with background.shared(key, lambda: nullcontext(asyncio.Semaphore(most))) as places:
-            with waits.reporting(WaitState("queued", f"behind the {most} statements that may run at once")):
-                await places.acquire()
-            try:
-                with waits.reporting(describe):
-                    yield
-            finally:
-                places.release()
+        async with self.statement_place():
+            with waits.reporting(describe):
+                yield

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from airsql.backends.mysql.dialect import DIALECT
-from airsql.backends.mysql.login import WRITE_IN_READ_ONLY, code_of
+from airsql.backends.mysql.login import WRITE_IN_READ_ONLY, unless
 from airsql.backends.mysql.session import Session
 from airsql.errors import AirsqlError
 
@@ -97,19 +97,16 @@ def _names_in(sql: str) -> tuple[set[str], set[str]]:
 async def rows_unless_it_writes(session: Session, query: str) -> Sequence[Any] | None:
     """Run a query, or return ``None`` if it calls a function that writes, and so was not begun."""
     await session.run("START TRANSACTION READ ONLY")
-    try:
-        return await session.rows(query)
-    except AirsqlError as error:
-        if code_of(error) != WRITE_IN_READ_ONLY:
-            raise
-        return None
-    finally:
-        if not session.is_busy:
-            await session.run("ROLLBACK")
+    rows = None
+    with unless(WRITE_IN_READ_ONLY):
+        rows = await session.rows(query)
+    await session.run("ROLLBACK")
+    return rows
 
 
 async def _writes(session: Session, schema: str, view: str) -> bool:
     query = f"SELECT 1 FROM {DIALECT.identifier(schema)}.{DIALECT.identifier(view)} LIMIT 0"
     with suppress(AirsqlError):
         return await rows_unless_it_writes(session, query) is None
+    await session.run("ROLLBACK")
     return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,6 +28,16 @@ def code_of(error: BaseException) -> int | None:
     """Return the server's number for an error that :func:`translating` raised."""
     code = next(iter(error.__cause__.args), None) if error.__cause__ else None
     return code if isinstance(code, int) else None
+
+
+@contextmanager
+def unless(code: int) -> Iterator[None]:
+    """Leave the block quietly if the server gives that error."""
+    try:
+        yield
+    except AirsqlError as error:
+        if code_of(error) != code:
+            raise
 
 
 @contextmanager
@@ -66,11 +76,6 @@ class _Driver(_Untyped):  # type: ignore[misc]
             self._ssl_context = None
             self._client_flag &= ~CLIENT.SSL
         return await super()._request_authentication()
-
-
-def database_of(connection: Connection, options: Mapping[str, Any]) -> str | None:
-    """Return the database in which a task's bare names are looked up."""
-    return options.get("database") or options.get("schema") or connection.schema or None
 
 
 async def log_in(connection: Connection, database: str | None, *, many_statements: bool = False) -> Any:

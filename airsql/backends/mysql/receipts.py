@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from airsql.backends.mysql.engines import Risk
-from airsql.backends.mysql.login import code_of
+from airsql.backends.mysql.login import unless
 from airsql.backends.mysql.session import Session
 from airsql.backends.transactional.database import TransactionalDatabase
 from airsql.backends.transactional.receipts import Receipts
@@ -48,7 +48,7 @@ class MySQLReceipts(Receipts):
     insert = "REPLACE"
 
     def __init__(self, database: TransactionalDatabase, session: Session) -> None:
-        super().__init__(database, session, database.work_prefix)
+        super().__init__(database, session)
         self.operation = digest(self.operation)
 
     async def claim(self) -> None:
@@ -63,13 +63,10 @@ class MySQLReceipts(Receipts):
                     f"SELECT id FROM information_schema.processlist WHERE {is_stalled}"
                 ):
                     await session.rows(f"KILL {thread}")
-        try:
-            await self.prune()
-        except AirsqlError as error:
-            # Only the first write needs the right to create the table.
-            if code_of(error) != _NO_SUCH_TABLE:
-                raise
-            await self.create()
+        # Only the first write needs the right to create the table.
+        with unless(_NO_SUCH_TABLE):
+            return await self.prune()
+        await self.create()
 
     async def commit(
         self, part: int, work: Callable[[], Awaitable[Outcome]], risk: Risk | None, *, is_watched: bool = True

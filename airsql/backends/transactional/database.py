@@ -9,23 +9,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal
 
-import anyio
-
 from airsql import settings
 from airsql.backends.base import Database
 from airsql.backends.transactional.receipts import Receipts
-from airsql.backends.transactional.resuming import Resumption, Treatment
+from airsql.backends.transactional.scripts import ScriptRun
 from airsql.backends.transactional.session import SqlSession
 from airsql.backends.transactional.writer import SessionWriter
 from airsql.errors import AirsqlError
 from airsql.model.source import Batches, Source
-from airsql.model.statements import Outcome, Query, Result, Row, Schedule, Script
+from airsql.model.statements import Outcome, Query, Script
 from airsql.model.table import Table
 from airsql.model.write import Write
 from airsql.runtime.progress import Progress
 from airsql.runtime.retry import retry_transient
-from airsql.sqltext.classifier import Category, classify
-from airsql.sqltext.positions import in_script
 from airsql.write.expiry import expiry_mark
 from airsql.write.plan import match
 
@@ -38,8 +34,10 @@ class TransactionalDatabase(Database):
 
     writer: ClassVar[type[SessionWriter]]
 
-    work_schema: ClassVar[str] = "airsql_work"
-    """The schema that holds temporary tables."""
+    @property
+    def work_schema(self) -> str:
+        """The schema that holds temporary tables."""
+        return "airsql_work"
 
     @property
     def work_prefix(self) -> str:
@@ -53,9 +51,9 @@ class TransactionalDatabase(Database):
     async def attach(self, session: SqlSession, access: Access) -> None:
         """Open the database in a session, if that locks out others and so must wait until rows are staged."""
 
-    @abstractmethod
     async def begin(self, session: SqlSession) -> None:
         """Open a transaction that makes other writers wait, and create ``work_schema`` if it is missing."""
+        await session.rows("START TRANSACTION")
 
     async def expire(self, session: SqlSession, written: Table | None) -> list[str]:
         """Start the lifetime of a temporary table that was just written, and name those that have expired."""
@@ -72,14 +70,6 @@ class TransactionalDatabase(Database):
 
     async def execute(self, script: Script, *, limit: int) -> Outcome:
         return await retry_transient(partial(self.run_script, script, limit))
-
-    async def poll(self, query: Query, schedule: Schedule, until: Callable[[Row | None], bool]) -> Row | None:
-        script, pauses = Script([query.sql], fetch=[0], read_only=True, most_rows=1), schedule.pauses()
-        while True:
-            outcome = await self.execute(script, limit=settings.MAX_EVENT_BYTES.get(self.connection.extra))
-            if until(row := next(iter(outcome.results[0].rows), None)):
-                return row
-            await anyio.sleep(next(pauses))
 
     async def write(self, query: Query, write: Write) -> Outcome:
         return await retry_transient(partial(self.run_write, query, write))
@@ -113,63 +103,8 @@ class TransactionalDatabase(Database):
             yield session
 
     async def run_script(self, script: Script, limit: int) -> Outcome:
-        """Make one try at a script. A database whose DDL commits by itself overrides this."""
-        positions, outcomes = self._inside_the_transaction(script.statements), []
-        async with self.opened("read" if script.read_only else "write", *script.statements) as session:
-            async for unit, treatment in self._units(session, script, positions):
-                run = partial(self.run_statements, session, script, limit, unit)
-                if treatment == "once":
-                    outcomes.append(await self._once(session, run, unit[-1 if script.autocommit else 0]))
-                elif treatment == "run":
-                    outcomes.append(await run())
-                else:
-                    outcomes.append(Outcome([Result()] * (unit[0] in script.fetch), {"row_count": None}))
-        results = [result for outcome in outcomes for result in outcome.results]
-        return Outcome(results, outcomes[-1].facts if outcomes else {})
-
-    async def run_statements(
-        self, session: SqlSession, script: Script, limit: int, positions: list[int]
-    ) -> Outcome:
-        """Run some of a script's statements. An error says where in the script it arose."""
-        wanted, last = [], Result()
-        for n in positions:
-            try:
-                last = await session.run(script.statements[n], limit * (n in script.fetch), script.most_rows)
-            except AirsqlError as error:
-                error.args = (f"{error}\n{in_script(self.dialect, script, n)}".rstrip(),)
-                raise
-            wanted += [last] * (n in script.fetch)
-        return Outcome(wanted, {"row_count": last.row_count})
-
-    def _inside_the_transaction(self, statements: list[str]) -> list[int]:
-        """Return the positions of a script's statements, without its own outer BEGIN and COMMIT."""
-        kinds = [classify(self.dialect, statement).category for statement in statements]
-        is_wrapped = kinds[:1] + kinds[-1:] == [Category.BEGIN, Category.COMMIT]
-        positions = list(range(is_wrapped, len(kinds) - is_wrapped))
-        for n in positions:
-            if kinds[n] in (Category.BEGIN, Category.COMMIT, Category.ROLLBACK):
-                conn_id = self.connection.conn_id
-                raise AirsqlError(f"On {conn_id!r} airsql opens the transactions: remove {statements[n]!r}.")
-        return positions
-
-    async def _units(
-        self, session: SqlSession, script: Script, positions: list[int]
-    ) -> AsyncIterator[tuple[list[int], Treatment]]:
-        """Yield the positions of the statements that commit together, and what to do with them."""
-        if script.autocommit and not script.read_only:
-            committed = await (await self._begin(session)).find(positions)
-            await session.rows("ROLLBACK")
-            # A BEGIN ... COMMIT block is one unit, unless release 0.1.0 has committed a part of it.
-            if positions[:1] == [1] and committed.keys() <= {positions[-1]}:
-                yield positions, "once"
-                return
-            resumption = Resumption(self.connection.conn_id, self.dialect, committed)
-            for n in positions:
-                sql, is_wanted = script.statements[n], n in (*script.fetch, positions[-1])
-                yield [n], resumption.treat(n, sql, await session.effect(sql), is_wanted=is_wanted)
-        elif positions:
-            effects = {await session.effect(script.statements[n]) for n in positions}
-            yield positions, "once" if "writes" in effects else "run"
+        """Make one try at a script."""
+        return await ScriptRun(self, script, limit).run()
 
     async def run_write(self, rows: Query | Source, write: Write) -> Outcome:
         """Make one try at a write. A database whose DDL commits by itself overrides this."""
@@ -186,7 +121,7 @@ class TransactionalDatabase(Database):
             # The source is read before anything is locked, since it may be this very database.
             sql = rows.sql if isinstance(rows, Query) else await self._stage(rows, writer)
             await self.attach(session, access)
-            return await writer.run(sql) if write.dry_run else await self._once(session, work)
+            return await writer.run(sql) if write.dry_run else await self.once(session, work)
 
     async def _stage(self, source: Source, writer: SessionWriter) -> str:
         """Copy a source into the writer's session, in the types that its columns will have."""
@@ -221,17 +156,18 @@ class TransactionalDatabase(Database):
         for table in (*tables, *expired):
             await session.rows(f"DROP TABLE IF EXISTS {self.dialect.table(table)}")
 
-    async def _begin(self, session: SqlSession) -> Receipts:
+    async def receipts(self, session: SqlSession) -> Receipts:
+        """Begin a transaction, and return the receipts of the attempt's step."""
         await retry_transient(partial(self.begin, session))
-        receipts = Receipts(self, session, self.work_prefix)
+        receipts = Receipts(self, session)
         await receipts.create()
         return receipts
 
-    async def _once(
+    async def once(
         self, session: SqlSession, work: Callable[[], Awaitable[Outcome]], part: int = 0
     ) -> Outcome:
         """Commit the work with a receipt, or return the outcome that its receipt holds."""
-        receipts = await self._begin(session)
+        receipts = await self.receipts(session)
         for receipt in (await receipts.find([part])).values():
             await session.rows("ROLLBACK")
             return receipts.standing_in(receipt)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Iterable
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from airsql import settings
-from airsql.backends.base import Database
 from airsql.backends.transactional.session import SqlSession
 from airsql.model import codec
 from airsql.model.statements import Outcome
+
+if TYPE_CHECKING:
+    from airsql.backends.transactional.database import TransactionalDatabase
 
 _PRUNED_AT_ONCE = 500
 
@@ -23,19 +25,16 @@ class Receipt(NamedTuple):
 
 
 class Receipts:
-    """The receipts of the step that a database's attempt is running.
-
-    :param prefix: What the names of airsql's own tables begin with.
-    """
+    """The receipts of the step that a database's attempt is running."""
 
     definition: ClassVar[str] = "(operation TEXT, outcome TEXT, written_at TIMESTAMPTZ)"
     insert: ClassVar[str] = "INSERT"
 
-    def __init__(self, database: Database, session: SqlSession, prefix: str) -> None:
+    def __init__(self, database: TransactionalDatabase, session: SqlSession) -> None:
         self.session, self.attempt = session, database.attempt
         self.operation = database.attempt.operation
         self._dialect, self._extra = database.dialect, database.connection.extra
-        self._table = f"{prefix}receipts_v1"
+        self._table = f"{database.work_prefix}receipts_v1"
 
     async def create(self) -> None:
         """Make the table if it is missing."""
