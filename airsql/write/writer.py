@@ -26,6 +26,11 @@ Facts = dict[str, Any]
 _PERIODS = ("HOUR", "DAY", "MONTH", "YEAR")
 
 
+def staging_name() -> str:
+    """Return a new name for a temporary table that holds a write's rows."""
+    return f"airsql_staged_{uuid.uuid4().hex}"
+
+
 class Conversion(NamedTuple):
     """SQL for a value in another type, and for whether it is unchanged (``None`` if it always is)."""
 
@@ -180,7 +185,7 @@ class Writer(ABC):
 
     async def stage(self, rows: str) -> str:
         """Keep the rows until the write ends, and return their table's name."""
-        table = f"airsql_staged_{uuid.uuid4().hex}"
+        table = staging_name()
         await self.execute(f"CREATE TEMPORARY TABLE {table} AS {rows}")
         return table
 

@@ -54,8 +54,6 @@ class Entry(NamedTuple):
 
     kind: str | None = None
     comment: str = ""
-    engine: str | None = None
-    transactions: str | None = None
 
 
 @dataclass
@@ -89,9 +87,8 @@ class Catalog:
         return await self.session.rows(f"{select} {schema} = {database} AND {name} = {table}")
 
     async def entry(self) -> Entry:
-        listed = "IF(table_type = 'VIEW', 'VIEW', 'TABLE'), table_comment, engine, transactions"
-        tables = "information_schema.tables LEFT JOIN information_schema.engines USING (engine)"
-        return Entry(*next(iter(await self.about(f"SELECT {listed} FROM {tables} WHERE")), ()))
+        listed = "IF(table_type = 'VIEW', 'VIEW', 'TABLE'), table_comment FROM information_schema.tables"
+        return Entry(*next(iter(await self.about(f"SELECT {listed} WHERE")), ()))
 
     async def columns(self) -> list[Row]:
         """Return each column's position, name, type, collation, nullability, extras and kind of key."""
@@ -126,16 +123,6 @@ class Catalog:
         listed = f"SELECT 1 FROM information_schema.schemata WHERE schema_name = {DIALECT.string(database)}"
         if not await self.session.rows(listed):
             await self.session.run(f"CREATE DATABASE IF NOT EXISTS {DIALECT.identifier(database)}")
-
-    async def require_transactions(self) -> None:
-        kind, _, engine, transactions = await self.entry()
-        if kind == "VIEW":
-            raise AirsqlError(f"{self.table} is a view. Write to a table instead.")
-        if kind and transactions != "YES":
-            raise AirsqlError(
-                f"{self.table} uses the engine {engine}, which cannot roll a write back. Convert it with "
-                "ALTER TABLE ... ENGINE=InnoDB."
-            )
 
     async def referring(self, condition: str = "TRUE") -> list[str]:
         """Name the tables whose foreign keys refer to this one."""

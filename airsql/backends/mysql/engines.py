@@ -16,7 +16,7 @@ from airsql.backends.mysql.login import WRITE_IN_READ_ONLY, unless
 from airsql.backends.mysql.session import Session
 from airsql.errors import AirsqlError
 
-_NAME = re.compile(r'[`"].{1,130}|\d*[^\W\d].{0,63}')
+_NAME = re.compile(r'[`"].{1,130}|\d*[^\W\d].{0,63}', re.S)
 _AFTER_AN_INSERTS_TABLE = ("(", "SELECT", "VALUES", "VALUE", "SET", "WITH", "TABLE")
 _AFTER_THE_TABLES = {
     "INSERT": _AFTER_AN_INSERTS_TABLE,
@@ -63,7 +63,7 @@ async def risk_of(session: Session, sql: str) -> Risk | None:
                 return Risk(f"the table {name} uses the engine {text}", is_known=True)
             inner, targets = _names_in(text or "")
             is_written = kind == "view" and name.lower() in map(str.lower, written)
-            reached = {schema, *(each.strip('`"') for each in _QUALIFIER.findall(text or ""))}
+            reached = {schema, *map(_unquoted, _QUALIFIER.findall(text or ""))}
             is_seen = inner and ("*" in seen or reached <= seen)
             # MySQL lists no trigger to a login without that right.
             is_hidden = not (is_seen or (kind == "table" and session.is_mariadb))
@@ -86,12 +86,16 @@ def _names_in(sql: str) -> tuple[set[str], set[str]]:
             elif not ends and token in _AFTER_THE_TABLES and previous not in ("FOR", "KEY"):
                 ends, depth = _AFTER_THE_TABLES[token], 0
             elif _NAME.fullmatch(token) and max(token) <= "\uffff":  # The catalog holds no others.
-                names.add(name := sql[start:end].strip('`"').replace("``", "`"))
+                names.add(name := _unquoted(sql[start:end]))
                 written.update([name] if ends else [])
             previous, depth = token, depth + (token == "(") - (token == ")")
     except AirsqlError:  # The definition was written under another sql_mode, so it counts as hidden.
         return set(), set()
     return names, written
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1].replace(name[0] * 2, name[0]) if name[0] in '`"' else name
 
 
 async def rows_unless_it_writes(session: Session, query: str) -> Sequence[Any] | None:

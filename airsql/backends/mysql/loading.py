@@ -9,6 +9,7 @@ import anyio.to_thread
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from asyncmy.converters import escape_item
 
 from airsql.arrow.arrays import UNBOUNDED, enclosed, family, holds, plain_type, raw
 from airsql.arrow.convert import Limits, convert_batches
@@ -86,14 +87,8 @@ def _literals(values: pa.Array, offset: dt.timedelta) -> pa.Array:
             local = values.cast(pa.timestamp("us"))
             text = (pc.add(local, offset) if values.type.tz else local).cast(pa.string())
         case "interval":
-            text = pa.array([None if each is None else _time(each) for each in values.to_pylist()], "string")
+            return pa.array([escape_item(each, "utf8mb4") for each in values.to_pylist()], "string")
         case _:
             if holds(text := as_text(values), b"\\'"):
                 text = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), "'", "''")
     return enclosed("'", text, "'")
-
-
-def _time(span: dt.timedelta) -> str:
-    minutes, rest = divmod(abs(span), dt.timedelta(minutes=1))
-    sign = "-" * (span < dt.timedelta())
-    return f"{sign}{minutes // 60}:{minutes % 60:02}:{rest.seconds:02}.{rest.microseconds:06}"

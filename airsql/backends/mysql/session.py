@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime as dt
 import re
-import uuid
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -24,6 +23,7 @@ from airsql.model.statements import Column, Result, Row
 from airsql.runtime import background
 from airsql.runtime.connections import Connection
 from airsql.sqltext.classifier import Category, classify
+from airsql.write.writer import staging_name
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -279,7 +279,3 @@ class Session(SqlSession):
         load, table = await lazy.load("airsql.backends.mysql.loading:load"), staging_name()
         await load(self, table, batches, what, targets)
         return f"SELECT * FROM {table}"
-
-
-def staging_name() -> str:
-    return f"airsql_staged_{uuid.uuid4().hex}"

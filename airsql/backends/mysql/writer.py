@@ -15,7 +15,7 @@ from airsql.backends.mysql.dialect import ALL_ROWS, DIALECT, ColumnType
 from airsql.backends.mysql.engines import Risk, risk_of, rows_unless_it_writes
 from airsql.backends.mysql.publishing import BEGUN, DONE, Publisher
 from airsql.backends.mysql.receipts import MySQLReceipts
-from airsql.backends.mysql.session import Session, staging_name
+from airsql.backends.mysql.session import Session
 from airsql.backends.transactional.writer import SessionWriter
 from airsql.errors import AirsqlError
 from airsql.model.source import refuse_repeats
@@ -23,7 +23,7 @@ from airsql.model.statements import Column, Outcome
 from airsql.model.write import History
 from airsql.write.merging import Merge, spelt_key
 from airsql.write.plan import Field, Plan, match
-from airsql.write.writer import Conversion, Facts
+from airsql.write.writer import Conversion, Facts, staging_name
 
 SORTED_BYTES = 16_384
 """How much of a value the server compares when it sorts."""
@@ -87,12 +87,13 @@ class MySQLWriter(SessionWriter):
     async def run(self, sql: str) -> Outcome:
         if self.mode.view_kind:
             return await super().run(sql)
-        await self.catalog.require_transactions()
+        if (await self.catalog.entry()).kind == "VIEW":
+            raise AirsqlError(f"{self.write.table} is a view. Write to a table instead.")
         self._risk = await risk_of(self.session, f"DELETE FROM {self.catalog.name}; {sql}")
         if self._risk and self._risk.is_known:
             raise AirsqlError(
-                f"Nothing was written to {self.write.table}: a trigger or function would make changes that "
-                f"cannot be rolled back, since {self._risk.reason}. Convert that table to InnoDB."
+                f"Nothing was written to {self.write.table}: the write could not be rolled back, since "
+                f"{self._risk.reason}. Convert that table with ALTER TABLE ... ENGINE=InnoDB."
             )
         source = await self.describe(sql)
         refuse_repeats([column.name for column in source], f"of the columns for {self.write.table}")

@@ -191,6 +191,13 @@ async def test_a_writer_refuses_a_trigger_or_function_that_writes_one(desk, mari
     assert logged(maria) == 0
 
 
+@pytest.mark.parametrize("name", ['"odd"', "o`dd`", "o\ndd"])
+async def test_a_table_is_found_whatever_its_name(desk, maria, name):
+    maria.rows(f"RENAME TABLE log TO {desk.dialect.identifier(name)}")
+    with pytest.raises(AirsqlError, match="uses the engine Aria"):
+        await desk.write("SELECT 1 AS n", "append", Table(maria.conn_id, '"' + name.replace('"', '""') + '"'))
+
+
 async def test_a_writer_that_cannot_see_its_trigger_is_retried_only_after_a_rollback(desk, maria, limited):
     desk.endpoint = Endpoint(limited, {})
 
