@@ -95,14 +95,14 @@ class MySQLScriptRun(ScriptRun):
     async def _run_alone(self, position: int, receipts: MySQLReceipts, earlier: Receipt | None) -> Outcome:
         """Until the statement has ended, its receipt holds the id of the try that sent it."""
         sql, attempt = self.script.statements[position], self.database.attempt
-        if earlier and earlier.content == attempt.checkpoint.id:
-            raise AirsqlError(
-                "A statement that cannot be rolled back was interrupted, so it may or may not have taken "
-                f"effect. The next try will run it again:\n{sql[:200]}"
-            )
         if earlier and earlier.content:
             if self.kinds[position] is not Category.DDL and (risk := await risk_of(self.session, sql)):
                 raise unrepeatable(risk.reason)
+            if earlier.content == attempt.checkpoint.id:
+                raise AirsqlError(
+                    "A statement that cannot be rolled back was interrupted, so it may or may not have taken "
+                    f"effect. The next try will run it again:\n{sql[:200]}"
+                )
             attempt.log.warning("An earlier try may have run this statement in part: %s", sql[:200])
         if position in self.script.fetch and self.kinds[position] is not Category.DDL:
             # Rows that are too many for the triggerer could not be read again.

@@ -113,6 +113,20 @@ async def test_a_write_to_a_table_that_the_catalog_hides_is_not_repeated(maria, 
     assert len(maria.rows(f"SELECT * FROM {hidden}.log")) == 2
 
 
+async def test_a_write_is_found_after_a_setting(maria, add_connection):
+    key, rows = Checkpoint().key, "SELECT IF(seq = 1, 1, 'odd') FROM seq_1_to_2"
+    for message in ("odd", REFUSED):
+        with pytest.raises(AirsqlError, match=message):
+            await execute(
+                maria.conn_id, f"SET STATEMENT big_tables = 0 FOR INSERT log {rows}", Checkpoint(key)
+            )
+    maria.rows(f"CREATE DATABASE {maria.schema}_home")
+    elsewhere = add_connection(maria.connection | {"schema": f"{maria.schema}_home"})
+    with pytest.raises(AirsqlError, match=REFUSED):
+        await losing_its_session(maria, elsewhere, f"USE {maria.schema}; DROP TABLE front; {ROUTES[0]}")
+    assert logged(maria) == 2
+
+
 async def test_a_trigger_that_the_login_can_follow_to_its_end_is_no_obstacle(maria, limited):
     maria.rows("CREATE TABLE kept (n int)")
     maria.rows(
