@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -32,10 +32,24 @@ from airsql.sqltext.classifier import Category, classify
 _T = TypeVar("_T")
 _WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE", "INTO")
 _FETCHED_ROWS = 1000
+_SQL_SERVER_COLUMNS = (
+    "SELECT system_type_name, scale FROM sys.dm_exec_describe_first_result_set(%s, NULL, 0) "
+    "WHERE error_number IS NULL ORDER BY column_ordinal"
+)
 
 
 class _LoginError(AirsqlError):
     """The database refused a login."""
+
+
+@contextmanager
+def _unless_the_query_fails() -> Iterator[None]:
+    """Leave the block quietly after an error, unless that is an outage or a refused login."""
+    try:
+        yield
+    except AirsqlError as error:
+        if isinstance(error, TransientError | _LoginError):
+            raise
 
 
 class HookDatabase(Database):
@@ -72,13 +86,10 @@ class HookDatabase(Database):
         empty = Query(f"SELECT * FROM (\n{query.sql}\n) airsql_rows WHERE 1 = 0", query.parameters)
 
         async def can_be_nested() -> bool:
-            try:
+            with _unless_the_query_fails():
                 async with self.sent(empty):
                     return True
-            except (TransientError, _LoginError):
-                raise
-            except AirsqlError:
-                return False
+            return False
 
         return empty if await retry_transient(can_be_nested) else query
 
@@ -115,18 +126,12 @@ class HookDatabase(Database):
         return f"{self.dialect.name or self.connection.conn_type}://{place or self.connection.conn_id}", []
 
     @asynccontextmanager
-    async def sent(self, query: Query, *, asks_scales: bool = False) -> AsyncIterator[Session]:
-        """Send a query, and lend the session whose cursor has its rows.
-
-        :param asks_scales: First learn the session's ``scales`` from SQL Server.
-        """
+    async def sent(self, query: Query) -> AsyncIterator[Session]:
+        """Send a query, and lend the session whose cursor has its rows."""
 
         def send() -> None:
             self._require_a_query(query.sql)
             session.cursor = session.con.cursor()
-            session.scales = (
-                hooks.sql_server_scales(session.cursor, *_arguments(query)) if asks_scales else None
-            )
             session.cursor.execute(*_arguments(query))
 
         async with pool.borrowed(self._pool, self.statement_place()) as session:
@@ -193,17 +198,14 @@ class _QuerySource(Source):
     query: Query
     is_empty: bool
 
-    def open(self, types: Mapping[str, Any] | None = None) -> AbstractAsyncContextManager[Batches]:
-        return self._open()
-
     @asynccontextmanager
-    async def _open(self) -> AsyncIterator[Batches]:
+    async def open(self, types: Mapping[str, Any] | None = None) -> AsyncIterator[Batches]:
         read, call = await lazy.load("airsql.backends.dbapi.reading:read"), self.database.call
-        is_pymssql = self.database.connection.conn_type == "mssql"
-        async with self.database.sent(self.query, asks_scales=is_pymssql) as session:
+        scales = await self._sql_server_scales() if self.database.connection.conn_type == "mssql" else None
+        async with self.database.sent(self.query) as session:
             await call(session, partial(self._refuse_dropped_zones, session))
             schema, batches = await call(
-                session, lambda: read(session.cursor, is_empty=self.is_empty, scales=session.scales)
+                session, lambda: read(session.cursor, is_empty=self.is_empty, scales=scales)
             )
 
             async def chunks() -> AsyncIterator[Any]:
@@ -211,6 +213,16 @@ class _QuerySource(Source):
                     yield batch
 
             yield Batches(schema, chunks())
+
+    async def _sql_server_scales(self) -> list[int]:
+        """Ask for each column's digits, since pymssql drops a time's seventh. The server may not know."""
+        sql, parameters = self.query.sql, self.query.parameters
+        sql = re.sub(r"%(\([^)]+\))?[sd]", "(NULL)", sql) if parameters else sql
+        with _unless_the_query_fails():
+            script = Script([_SQL_SERVER_COLUMNS], [sql], fetch=[0], read_only=True)
+            (found,) = (await self.database.execute(script, limit=1 << 20)).results
+            return [7 if type_ == "sql_variant" else scale for type_, scale in found.rows]
+        return []
 
     def _refuse_dropped_zones(self, session: Session) -> None:
         hooks.refuse_dropped_zones(session.con, session.cursor.description or (), *_arguments(self.query))

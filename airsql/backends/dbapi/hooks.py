@@ -20,8 +20,6 @@ from airsql.errors import AirsqlError, TransientError
 from airsql.runtime.connections import Connection
 
 _ODBC_DBMS_NAME = 17
-_PYMSSQL_PLACEHOLDER = re.compile(r"%(\([^)]+\))?[sd]")
-_MOST_SQL_SERVER_DIGITS = 7
 _SECRET_NAME = re.compile(r"pwd|pass|secret|token|key$|key_content", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(r"(?:(?:pwd|password|token)=|//[^/:@]*:(?=.*@))([^;&@]+)", re.IGNORECASE)
 _UNREACHABLE = re.compile(
@@ -90,26 +88,6 @@ def refuse_dropped_zones(con: Any, description: Sequence[Any], sql: str, *parame
                     f"The driver drops the zone of column {name!r}. Use a connection of the type postgres, "
                     "or select the column AT TIME ZONE 'UTC'."
                 )
-
-
-def sql_server_scales(cursor: Any, sql: str, *parameters: Any) -> list[int]:
-    """Ask how many digits each of a query's columns has, since pymssql silently drops a time's seventh.
-
-    Where the server cannot tell, any column may have all seven, and the list is empty.
-    """
-    try:
-        text = _PYMSSQL_PLACEHOLDER.sub("(NULL)", sql) if parameters else sql
-        cursor.execute("EXEC sp_describe_first_result_set @tsql = %s", (text,))
-        rows = [[*row.values()] if isinstance(row, Mapping) else row for row in cursor.fetchall()]
-    except Exception:  # If the query or the connection is at fault, the query fails too.
-        return []
-    return [_MOST_SQL_SERVER_DIGITS if row[5] == "sql_variant" else row[8] for row in rows]
-
-
-def with_scales(description: Sequence[Any], scales: Sequence[int]) -> list[tuple[Any, ...]]:
-    """Complete pymssql's description of a result."""
-    known = scales if len(scales) == len(description) else [_MOST_SQL_SERVER_DIGITS] * len(description)
-    return [(*column[:5], scale, *column[6:]) for column, scale in zip(description, known, strict=True)]
 
 
 def is_outage(error: Exception) -> bool:

@@ -22,7 +22,6 @@ from airsql.arrow.errors import naming_column
 from airsql.arrow.frame_streams import FrameStream
 from airsql.arrow.frames import from_frame, from_values
 from airsql.backends.dbapi.database import fetch
-from airsql.backends.dbapi.hooks import with_scales
 from airsql.errors import AirsqlError
 from airsql.model.replica import DELETED_AT, KIND
 from airsql.model.source import refuse_repeats
@@ -51,12 +50,14 @@ def read(
     """Return the schema and the batches of a query that has been sent.
 
     :param is_empty: Fetch no row.
-    :param scales: What SQL Server said of the columns, if the driver is pymssql.
+    :param scales: The columns' digits, if the driver gives none. If they are missing, any may have too many.
     """
     description = [tuple(column) for column in cursor.description or ()]
     if not description:
         raise AirsqlError("The SQL returns no columns, so it is no source of rows.")
-    description = description if scales is None else with_scales(description, scales)
+    if scales is not None:
+        known = scales if len(scales) == len(description) else [_MICROSECOND_DIGITS + 1] * len(description)
+        description = [(*column[:5], scale) for column, scale in zip(description, known, strict=True)]
     refuse_repeats(column[0] for column in description)
     tables = map(_with_own_types, _tables(cursor, description, is_empty))
     head = FrameStream(_until_typed(tables, description), "batch")

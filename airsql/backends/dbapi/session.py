@@ -29,8 +29,6 @@ class Session:
         self.hook: Any = None
         self.con: Any = None
         self.cursor: Any = None
-        self.scales: list[int] | None = None
-        """The scales of the cursor's columns, if the server was asked because the driver gives none."""
         self.answers_pings = False
         self.is_cancelled = False
         self._work: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()

@@ -1,4 +1,4 @@
-"""No SQL Server can run here, so a double follows the manuals of pymssql and sp_describe_first_result_set."""
+"""No SQL Server can run here, so a double follows the manuals of pymssql and SQL Server."""
 
 import datetime as dt
 import re
@@ -26,14 +26,14 @@ class Server:
     rollback = close
 
     def execute(self, sql, parameters=()):
-        if is_asking := sql.startswith("EXEC sp_describe_first_result_set"):
+        if is_asking := "FROM sys.dm_exec_describe_first_result_set(%s, NULL, 0)" in sql:
             (sql,) = parameters
-            if "#" in sql or "%s" in sql:
-                raise RuntimeError("The metadata could not be determined.")
         type_, scale = re.search(r" AS (\w+)(?:\((?:\d+,)?(\d)\))?|$", sql).groups()
-        described = (False, 1, "at", True, 0, f"{type_}({scale})" if scale else type_, 8, 0, int(scale or 0))
+        described = (f"{type_}({scale})" if scale else type_, int(scale or 0))
         self.rows = [described if is_asking else (VALUES.get(type_, NOON),)]
         self.description = [("at", BINARY, None, None, None, None, None)] * len(self.rows[0])
+        if is_asking and ("#" in sql or "%s" in sql):
+            self.rows = []  # Its only row has an error_number.
 
     def fetchmany(self, _=None):
         rows, self.rows = self.rows, []
