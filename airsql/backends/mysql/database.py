@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
 
 from airsql.backends.mysql import activity, poller
 from airsql.backends.mysql.dialect import DIALECT
@@ -23,8 +22,6 @@ from airsql.model.statements import Outcome, Query, Row, Schedule, Script
 from airsql.model.waits import Activity, WaitState, duration, tag_of
 from airsql.model.write import Write
 from airsql.runtime import waits
-from airsql.runtime.attempt import Attempt
-from airsql.runtime.connections import Connection
 
 _FOR_WRITES = (
     # At a stricter level, INSERT ... SELECT would lock the rows that it reads.
@@ -43,9 +40,9 @@ class MySQL(TransactionalDatabase):
     abilities = Abilities(merge_statement=False, enforces_not_null=False, full_join=False, locks_tables=False)
     writer = MySQLWriter
 
-    def __init__(self, connection: Connection, options: Mapping[str, Any], attempt: Attempt) -> None:
-        super().__init__(connection, options, attempt)
-        self._database = options.get("database") or options.get("schema") or connection.schema or None
+    @property
+    def _database(self) -> str | None:
+        return self.options.get("database") or self.options.get("schema") or self.connection.schema or None
 
     @property
     def work_schema(self) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ class Prober:
 
     def __init__(self) -> None:
         self._is_integer: dict[str, bool] = {}
-        self._failures: dict[str, int] = {}
+        self._failures: Counter[str] = Counter()
 
     def statements(self, batch: list[PolledQuery]) -> list[Statement]:
         shapes: defaultdict[str | None, list[PolledQuery]] = defaultdict(list)
@@ -58,7 +58,7 @@ class Prober:
                 shapes[query.probe.shape].append(query)
         found, others = [], []
         for shape, group in shapes.items():
-            if shape and len(group) >= _FEWEST_KEYS and self._failures.get(shape, 0) < _TRIES:
+            if shape and len(group) >= _FEWEST_KEYS and self._failures[shape] < _TRIES:
                 keys = f"JSON_TABLE('[{','.join([query.probe.key for query in group])}]', '$[*]' {_KEYS})"
                 digits = f"GROUP_CONCAT({shape} ORDER BY airsql_place SEPARATOR '')"
                 found.append(
@@ -73,10 +73,8 @@ class Prober:
 
     def judge(self, statement: Statement, *, has_failed: bool) -> None:
         """Note how probes fared. A shared subquery may get a worse plan, so it has only a few tries."""
-        if statement.shape and has_failed:
-            self._failures[statement.shape] = self._failures.get(statement.shape, 0) + 1
-        elif statement.shape:
-            self._failures.pop(statement.shape, None)
+        if statement.shape:
+            self._failures[statement.shape] = self._failures[statement.shape] + 1 if has_failed else 0
         for query in statement.queries if has_failed else ():
             query.probe = None
 
