@@ -5,16 +5,15 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-import anyio
 import anyio.to_thread
 
-from airsql import lazy, settings
+from airsql import lazy
 from airsql.backends import registry
 from airsql.backends.base import Database
 from airsql.backends.dbapi import hooks, pool
@@ -33,10 +32,24 @@ from airsql.sqltext.classifier import Category, classify
 _T = TypeVar("_T")
 _WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE", "INTO")
 _FETCHED_ROWS = 1000
+_SQL_SERVER_COLUMNS = (
+    "SELECT system_type_name, scale FROM sys.dm_exec_describe_first_result_set(%s, NULL, 0) "
+    "WHERE error_number IS NULL ORDER BY column_ordinal"
+)
 
 
 class _LoginError(AirsqlError):
     """The database refused a login."""
+
+
+@contextmanager
+def _unless_the_query_fails() -> Iterator[None]:
+    """Leave the block quietly after an error, unless that is an outage or a refused login."""
+    try:
+        yield
+    except AirsqlError as error:
+        if isinstance(error, TransientError | _LoginError):
+            raise
 
 
 class HookDatabase(Database):
@@ -47,8 +60,7 @@ class HookDatabase(Database):
     def __init__(self, connection: Connection, options: Mapping[str, Any], attempt: Attempt) -> None:
         super().__init__(connection, options, attempt)
         self.dialect = dialect_for(connection)  # type: ignore[misc]
-        key = connection.identity, json.dumps(options, sort_keys=True, default=str)
-        self._pool = key, settings.MAX_STATEMENTS.get(connection.extra)
+        self._pool = connection.identity, json.dumps(options, sort_keys=True, default=str)
 
     async def execute(self, script: Script, *, limit: int) -> Outcome:
         if not script.read_only:
@@ -62,15 +74,8 @@ class HookDatabase(Database):
         return Outcome([results[position] for position in script.fetch])
 
     async def poll(self, query: Query, schedule: Schedule, until: Callable[[Row | None], bool]) -> Row | None:
-        script = Script([query.sql], query.parameters, fetch=[0], read_only=True, most_rows=1)
-        limit, pauses = settings.MAX_EVENT_BYTES.get(self.connection.extra), schedule.pauses()
-        async with pool.kept(*self._pool):
-            while True:
-                with self.attempt.sent():
-                    (result,) = (await self.execute(script, limit=limit)).results
-                if until(row := next(iter(result.rows), None)):
-                    return row
-                await anyio.sleep(next(pauses))
+        async with pool.kept(self._pool):
+            return await super().poll(query, schedule, until)
 
     async def read(self, query: Query | Table, *, dry_run: bool = False) -> Source:
         query = query if isinstance(query, Query) else Query(f"SELECT * FROM {self.dialect.table(query)}")
@@ -81,13 +86,10 @@ class HookDatabase(Database):
         empty = Query(f"SELECT * FROM (\n{query.sql}\n) airsql_rows WHERE 1 = 0", query.parameters)
 
         async def can_be_nested() -> bool:
-            try:
+            with _unless_the_query_fails():
                 async with self.sent(empty):
                     return True
-            except (TransientError, _LoginError):
-                raise
-            except AirsqlError:
-                return False
+            return False
 
         return empty if await retry_transient(can_be_nested) else query
 
@@ -106,7 +108,7 @@ class HookDatabase(Database):
         """None can have been made."""
 
     async def diagnose(self) -> AsyncIterator[Finding]:
-        async with pool.borrowed(*self._pool) as session:
+        async with pool.borrowed(self._pool, self.statement_place()) as session:
             await session.call(partial(self._log_in, session))
             yield Finding("login", "ok", f"{type(session.hook).__name__} logs in.")
         limits = "Its statements are neither deferred nor exactly once, and table writers refuse it."
@@ -132,7 +134,7 @@ class HookDatabase(Database):
             session.cursor = session.con.cursor()
             session.cursor.execute(*_arguments(query))
 
-        async with pool.borrowed(*self._pool) as session:
+        async with pool.borrowed(self._pool, self.statement_place()) as session:
             if session.con is None:
                 await self._log_in_anew(session)
             await self.call(session, send)
@@ -196,21 +198,31 @@ class _QuerySource(Source):
     query: Query
     is_empty: bool
 
-    def open(self, types: Mapping[str, Any] | None = None) -> AbstractAsyncContextManager[Batches]:
-        return self._open()
-
     @asynccontextmanager
-    async def _open(self) -> AsyncIterator[Batches]:
+    async def open(self, types: Mapping[str, Any] | None = None) -> AsyncIterator[Batches]:
         read, call = await lazy.load("airsql.backends.dbapi.reading:read"), self.database.call
+        scales = await self._sql_server_scales() if self.database.connection.conn_type == "mssql" else None
         async with self.database.sent(self.query) as session:
             await call(session, partial(self._refuse_dropped_zones, session))
-            schema, batches = await call(session, lambda: read(session.cursor, is_empty=self.is_empty))
+            schema, batches = await call(
+                session, lambda: read(session.cursor, is_empty=self.is_empty, scales=scales)
+            )
 
             async def chunks() -> AsyncIterator[Any]:
                 while (batch := await call(session, lambda: next(batches, None))) is not None:
                     yield batch
 
             yield Batches(schema, chunks())
+
+    async def _sql_server_scales(self) -> list[int]:
+        """Ask for each column's digits, since pymssql drops a time's seventh. The server may not know."""
+        sql, parameters = self.query.sql, self.query.parameters
+        sql = re.sub(r"%(\([^)]+\))?[sd]", "(NULL)", sql) if parameters else sql
+        with _unless_the_query_fails():
+            script = Script([_SQL_SERVER_COLUMNS], [sql], fetch=[0], read_only=True)
+            (found,) = (await self.database.execute(script, limit=1 << 20)).results
+            return [7 if type_ == "sql_variant" else scale for type_, scale in found.rows]
+        return []
 
     def _refuse_dropped_zones(self, session: Session) -> None:
         hooks.refuse_dropped_zones(session.con, session.cursor.description or (), *_arguments(self.query))

@@ -44,14 +44,20 @@ _BY_CLASS = {
 _OWN_COLUMNS = {DELETED_AT: pa.timestamp("us", "UTC"), KIND: pa.int64()}
 
 
-def read(cursor: Any, *, is_empty: bool) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+def read(
+    cursor: Any, *, is_empty: bool, scales: Sequence[int] | None = None
+) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     """Return the schema and the batches of a query that has been sent.
 
     :param is_empty: Fetch no row.
+    :param scales: The columns' digits, if the driver gives none. If they are missing, any may have too many.
     """
     description = [tuple(column) for column in cursor.description or ()]
     if not description:
         raise AirsqlError("The SQL returns no columns, so it is no source of rows.")
+    if scales is not None:
+        known = scales if len(scales) == len(description) else [_MICROSECOND_DIGITS + 1] * len(description)
+        description = [(*column[:5], scale) for column, scale in zip(description, known, strict=True)]
     refuse_repeats(column[0] for column in description)
     tables = map(_with_own_types, _tables(cursor, description, is_empty))
     head = FrameStream(_until_typed(tables, description), "batch")
