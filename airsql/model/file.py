@@ -55,7 +55,8 @@ class File(Reference):
     :param skip_where: Values, by column, whose rows are left out. A ``*`` in one matches any text. ``{}``
         says that rows which look like subtotals or notes are data.
     :param pad_rows: Whether a CSV row may lack its last fields, which are then NULL.
-    :param columns: New names for columns, or ``None`` to leave one out. ``"#3"`` is the third column.
+    :param columns: New names for columns, or ``None`` to leave one out. ``"#3"`` is the third column,
+        and ``"?name"`` is one that a file may lack.
     :param empty_rows: Whether a row without any value is a row of NULLs (``keep``) or not (``skip``).
     :param date_format: A ``strptime`` format for dates and timestamps.
     :param day_first: Whether ``01/02/2024`` is the first of February.
