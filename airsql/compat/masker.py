@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from operator import itemgetter
 
 from airflow.sdk._shared.secrets_masker import _secrets_masker
 from airflow.sdk._shared.secrets_masker import redact as redact
 
+_ESCAPED = re.compile(r"(?s)\\(.)")
+
 
 def known_secrets() -> list[str]:
     """Return the values that Airflow masks in this process."""
-    return [re.sub(r"(?s)\\(.)", r"\1", pattern) for pattern in _secrets_masker().patterns]
+    return [_ESCAPED.sub(itemgetter(1), pattern) for pattern in _secrets_masker().patterns]
 
 
 def update_openlineage() -> None:

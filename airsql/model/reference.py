@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 from airflow.sdk import Asset, XComArg
 
+from airsql.compat.assets import asset_of
 from airsql.compat.rendering import ResolveMixin
 from airsql.errors import AirsqlError
 
@@ -45,7 +46,7 @@ class Reference(ResolveMixin):
                 f"The name of {self} is known only when a task runs, so a DAG scheduled on it would never "
                 "start. Use the final name, or give the writer an Asset of your own in outlets."
             )
-        return Asset(self.uri)
+        return asset_of(self.uri)
 
     def iter_references(self) -> Iterator[Any]:
         """Tell Airflow which tasks must run first."""

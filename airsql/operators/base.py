@@ -16,6 +16,7 @@ from airflow.sdk.log import mask_secret
 
 from airsql import lazy, settings
 from airsql.compat import task_instances
+from airsql.compat.assets import asset_of
 from airsql.errors import AirsqlError, DeadlineError, OutageError
 from airsql.lineage import Trail
 from airsql.model import codec
@@ -204,7 +205,7 @@ class JobOperator(TemplatedOperator):
 
     def declare(self, place: Reference) -> None:
         """Have the asset of a table or file emitted when the task succeeds."""
-        if not getattr(self, "is_dry_run", False) and (asset := Asset(place.uri)) not in self.outlets:
+        if not getattr(self, "is_dry_run", False) and (asset := asset_of(place.uri)) not in self.outlets:
             self.outlets = [*self.outlets, asset]
 
     def get_openlineage_facets_on_start(self) -> Any:

@@ -14,7 +14,7 @@ from airsql.compat.task_instances import observing_xcom_pulls
 from airsql.errors import AirsqlError
 from airsql.operators import late
 from airsql.operators.base import JobOperator
-from airsql.operators.keywords import sort_arguments
+from airsql.operators.keywords import parameter_names, sort_arguments
 from airsql.operators.rendering import with_placeholders
 from airsql.operators.upstream import escape_arguments
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airsql.operators.scope import Scope
+
+_DECORATORS: set[tuple[str, type[JobOperator], str]] = set()
 
 
 class FunctionOperator(DecoratedOperator, JobOperator):
@@ -128,9 +130,16 @@ def decorator(name: str, operator: type[JobOperator], returns: str = "sql") -> C
             **sort_arguments(cls, kwargs),
         )
 
+    _DECORATORS.add((name, operator, returns))
     decorate.__name__ = decorate.__qualname__ = name
     decorate.__doc__ = operator.__doc__
     return decorate
+
+
+def make_task_classes() -> None:
+    """Make the class of each decorator now, and not when it is first used."""
+    for each in _DECORATORS:
+        parameter_names(_task_class(*each))
 
 
 @cache

@@ -12,7 +12,7 @@ from airsql.errors import AirsqlError
 
 def sort_arguments(cls: type, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Move the keyword arguments that neither Airflow nor the operator knows into ``variables``."""
-    known = _parameter_names(cls)
+    known = parameter_names(cls)
     extra = {name: value for name, value in kwargs.items() if name not in known and not name.startswith("_")}
     if not extra:
         return kwargs
@@ -22,7 +22,7 @@ def sort_arguments(cls: type, kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 @cache
-def _parameter_names(cls: type) -> frozenset[str]:
+def parameter_names(cls: type) -> frozenset[str]:
     initialisers = (vars(base)["__init__"] for base in cls.__mro__[:-1] if "__init__" in vars(base))
     names = {
         name
@@ -49,7 +49,7 @@ def refuse_unused(cls: type, names: Collection[str], is_used: Callable[[str], bo
 
     for name in names:
         if not is_used(name):
-            close = get_close_matches(name, _parameter_names(cls), n=1, cutoff=0.8)
+            close = get_close_matches(name, parameter_names(cls), n=1, cutoff=0.8)
             guess = f" Did you mean {close[0]}?" if close else ""
             raise AirsqlError(
                 f"{name} is not an option of this task, and no template uses it.{guess} Remove it or, for a "

@@ -26,6 +26,8 @@ _SHORTEST_PART = 5
 _RECOGNISABLE_START = 12
 """How much of its start an error must quote for a secret to be recognised."""
 
+_WORD = re.compile("[A-Za-z0-9]+")
+
 
 class Secrets(UserDict[str, str]):
     """Secrets by their spelling. OpenLineage would publish the keys of a plain dict unmasked."""
@@ -35,7 +37,7 @@ def find_and_mask(value: Any) -> Secrets:
     """Have Airflow mask the secrets in a value as they are spelled there, and return them."""
     text, found = "\0".join(nested.texts(value)), Secrets()
     for secret in known_secrets():
-        if max(re.findall(r"[A-Za-z0-9]+", secret), key=len, default="") in text:
+        if max(_WORD.findall(secret), key=len, default="") in text:
             pattern = re.sub(r"[^A-Za-z0-9]", _perhaps_escaped, secret)
             if spellings := re.findall(pattern, text):
                 # One secret may be a spelling of another, so each also stands under its own.

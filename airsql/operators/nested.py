@@ -23,14 +23,21 @@ def parts(value: Any, *, fetch: bool = False) -> Iterator[Any]:
         yield value
         if isinstance(value, str | bytes | range):
             continue
-        if isinstance(value, Mapping):
+        if isinstance(value, list | tuple | set | frozenset):
+            pending += value
+        elif _is_a(value, Mapping):
             pending += [*value, *value.values()]
-        elif isinstance(value, list | tuple | set | frozenset) or (fetch and isinstance(value, Sequence)):
+        elif fetch and _is_a(value, Sequence):
             pending += value
         elif dataclasses.is_dataclass(type(value)):
             pending += [getattr(value, field.name, None) for field in dataclasses.fields(value)]
         elif fetch and late.is_frame(value):
             pending += lazy.resolve("airsql.arrow.frames:names_and_cells")(value)
+
+
+def _is_a(value: Any, collection: type) -> bool:
+    # A type's first test against an abstract class visits all of its subclasses, which is slow after a fork.
+    return hasattr(type(value), "__getitem__") and isinstance(value, collection)
 
 
 def texts(value: Any) -> list[str]:

@@ -40,6 +40,8 @@ def escape_arguments(sql: str, arguments: Any, source: Sequence[str], environmen
     """
     kinds = ("variable", "block", "comment")
     starts, ends = ([getattr(environment, f"{k}_{side}_string") for k in kinds] for side in ("start", "end"))
+    if not any(each in sql for each in starts):
+        return sql
     start, end = ("|".join(map(re.escape, delimiters)) for delimiters in (starts, ends))
     tag, own = re.compile(rf"(?s)(?:{start}).*?(?:{end}|\Z)"), "\0".join(source)
 

@@ -135,6 +135,11 @@ class Attempt:
         """Whether :meth:`end` has anything to do."""
         return bool(self._cleanups)
 
+    @property
+    def may_defer(self) -> bool:
+        """Whether this is a waiting step on a worker, which defers if it takes too long."""
+        return self._budget is not None
+
     async def waiting(self, name: str, step: Callable[[], Awaitable[_T]]) -> _T:
         """Run a step that waits for a database. It may be cancelled at any line, and run twice at once."""
         if self.place is Place.WORKER and self.inline_seconds:
@@ -151,7 +156,7 @@ class Attempt:
 
     def leave_the_worker(self) -> None:
         """Defer now, if this is a waiting step on a worker. Call it before a write that needs its client."""
-        if self._budget:
+        if self.may_defer:
             raise Hop
 
     async def moving(self, name: str, step: Callable[[], Awaitable[_T]]) -> _T:

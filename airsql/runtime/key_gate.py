@@ -6,12 +6,11 @@ would then have another key. Nor may anything else call Airflow meanwhile, which
 
 from __future__ import annotations
 
+import asyncio
 import contextvars
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-
-import anyio.to_thread
 
 _storing: Future[None] | None = None
 
@@ -37,5 +36,7 @@ def wait() -> None:
 
 async def passed() -> None:
     """Like :func:`wait`, on an event loop."""
-    if _storing:
-        await anyio.to_thread.run_sync(wait, abandon_on_cancel=True)
+    if _storing and not _storing.done():
+        # Without the shield, a cancelled step would cancel a store that has not begun.
+        await asyncio.shield(asyncio.wrap_future(_storing))
+    wait()

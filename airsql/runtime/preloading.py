@@ -46,6 +46,7 @@ def preload() -> None:
         for module in _MODULES:
             lazy.resolve(module)
         lazy.resolve("airsql.write.modes:all_modes")()
+        lazy.resolve("airsql.operators.decorated:make_task_classes")()
         for entry in entry_points.named("database."):
             for module in (backend := entry.load()).preloaded:
                 lazy.resolve(module)

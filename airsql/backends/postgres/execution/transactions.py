@@ -186,13 +186,16 @@ class TransactionRunner:
             if found := await self._earlier_outcome(transaction, operation):
                 return found
             transaction.failure = failure or transaction.failure
-            await key_gate.passed()
+            # A write on the worker is only recorded, so it can read the catalog while the key is stored.
+            if takes_place or not self._attempt.may_defer:
+                await key_gate.passed()
             if runs_user_sql:
                 await switch_role(pg, self._role, role)
                 if takes_place and not transaction.failure:
                     await self.queueing.take_place(pg)
                 pg.holds_server = pg.is_pooled
             done = await work(transaction)
+            await key_gate.passed()
             if isinstance(done, Outcome):
                 return await self._commit(transaction, operation, done, keep_receipt)
             record = await self._send(transaction, operation, done)
