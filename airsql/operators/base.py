@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
     from airsql.jobs.base import Envelope
     from airsql.operators.scope import Scope
-    from airsql.runtime.attempt import Attempt, Checkpoint
+    from airsql.runtime.attempt import Checkpoint
     from airsql.runtime.connections import Connection
     from airsql.runtime.job import Job
 
@@ -117,6 +117,7 @@ class JobOperator(TemplatedOperator):
         checkpoint = late.Checkpoint(dag_id=self.dag_id, task_id=self.task_id, run_id=context["run_id"])
         with masking.hiding_parts(()), explaining_no_date(context), remembering() as connections:
             scope = self.scope(context)
+            history = operation_keys.ask_for_history(context) if self.writes else None
             job = self.planned(scope)
             checkpoint.inline = scope.is_embedded
             # From here on a missing connection is taken for an outage, so each is looked for now.
@@ -133,13 +134,10 @@ class JobOperator(TemplatedOperator):
             checkpoint.inline = True
         if self.execution_timeout:
             checkpoint.deadline = checkpoint.started + self.execution_timeout.total_seconds()
-        if self.writes:
-            self._keys = keys = operation_keys.operation_keys(context, job)
-            checkpoint.key, checkpoint.lock_key, checkpoint.receipt_places = (
-                keys.key,
-                keys.lock_key,
-                keys.places,
-            )
+        if history:
+            self._keys = keys = operation_keys.operation_keys(context, job, history)
+            checkpoint.key, checkpoint.lock_key = keys.key, keys.lock_key
+            checkpoint.receipt_places = keys.places
         if (sql := job.shown_sql()) is not None:
             # Airflow does not mask the copy of the log that LocalExecutor prints.
             self.log.info("SQL:\n%s", masking.hidden(sql, secrets))
@@ -185,8 +183,7 @@ class JobOperator(TemplatedOperator):
         from airsql.runtime.connections import remembering
 
         with remembering():
-            if refusal := receipt_places.note(envelope.job, late.Attempt(envelope.checkpoint)):
-                raise refusal
+            receipt_places.note(envelope.job, late.Attempt(envelope.checkpoint))
             operation_keys.store_places(context, envelope.checkpoint.receipt_places)
             return self._run_to_end(context, envelope, {})
 
@@ -285,26 +282,8 @@ class JobOperator(TemplatedOperator):
         self._killed = self._killed or task_instances.was_stopped()
         return self._killed
 
-    def _storing_key(self, job: Job, attempt: Attempt) -> AbstractContextManager[None]:
-        """Store a new operation key: during the block if the job waits for that, and otherwise first."""
-        from airsql.backends.registry import open_database_now
-        from airsql.operators import receipt_places
-        from airsql.runtime import key_gate
-
-        keys, self._keys = self._keys, None
-        if keys:
-            if refusal := receipt_places.note(job, attempt, keys.made):
-                keys.store()  # Only a stored key can be retired, after which a clear runs the task anew.
-                raise refusal
-            begins_here = attempt.inline_seconds or attempt.place is late.Place.INLINE
-            endpoints = codec.records(job, late.Endpoint)
-            waits = (each.conn_id and open_database_now(each, attempt).waits_for_key for each in endpoints)
-            if begins_here and not any(codec.records(job, File)) and set(waits) == {True}:
-                return key_gate.storing(keys.store)
-            keys.store()
-        return nullcontext()
-
     def _advance(self, context: Context, envelope: Envelope, frames: dict[str, Any]) -> Envelope:
+        from airsql.operators import key_storing
         from airsql.runtime.connections import remembered
 
         # Airflow's signal interrupts nothing, so the task would otherwise carry on.
@@ -315,7 +294,8 @@ class JobOperator(TemplatedOperator):
         attempt.frames, attempt.connections = frames, remembered()
         if attempt.place is late.Place.INLINE or not envelope.job.only_waits():
             self.store_fields_early()
-        with self._storing_key(envelope.job, attempt):
+        keys, self._keys = self._keys, None
+        with key_storing.storing(keys, envelope.job, attempt) if keys else nullcontext():
             envelope = self._inline.advance(envelope.job, attempt, self._is_killed)
         if envelope.state == "open":
             from airsql.triggers import JobTrigger

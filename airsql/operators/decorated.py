@@ -60,7 +60,7 @@ class FunctionOperator(DecoratedOperator, JobOperator):
 
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         returned = self.python_callable(*args, **kwargs)
-        if not inspect.isawaitable(returned):
+        if isinstance(returned, str) or not inspect.isawaitable(returned):
             return returned
         from anyio.from_thread import start_blocking_portal
 

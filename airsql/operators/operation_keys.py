@@ -11,13 +11,14 @@ import hashlib
 import json
 import time
 import uuid
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from airflow.sdk import NEVER_EXPIRE, Variable
 
-from airsql.compat import IS_AIRFLOW_3_3, task_instances
+from airsql.compat import IS_AIRFLOW_3_3, channel, task_instances
 from airsql.errors import AirsqlError, OutageError
 from airsql.model import codec
 from airsql.model.reference import Reference
@@ -43,29 +44,46 @@ class Keys(NamedTuple):
     They differ when a new operation replaces an unfinished one. It then takes the old one's locks, so that it
     ends a stalled statement of the old one and does not wait behind it.
 
-    :param store: Keeps them for later tries. It must have returned before anything is written.
+    :param store: Keeps them for later tries, with the given ``receipt_places``. It must have returned before
+        anything is written.
     :param made: When the key was made, in seconds since the epoch.
-    :param places: The ``receipt_places`` of its tries so far. ``store`` also keeps any that are added.
+    :param places: The ``receipt_places`` of its earlier tries.
     """
 
     key: str
     lock_key: str
-    store: Callable[[], None]
+    store: Callable[[dict[str, Any]], None]
     made: float
     places: dict[str, Any]
 
 
-def operation_keys(context: Context, job: Job) -> Keys:
+class History(NamedTuple):
+    """What Airflow knows of the time before this try. Each function asks once, or waits for the answer."""
+
+    earlier_state: Callable[[], tuple[_State | None, bool]]
+    upstream_tries: Callable[[], list[str]]
+
+
+def ask_for_history(context: Context) -> History:
+    """Have a first try ask while its job is being rendered.
+
+    A later try asks afterwards, so that it notices a clear that came meanwhile and discarded its key.
+    """
+    questions = partial(_earlier_state, context), partial(_upstream_tries, context)
+    return History(*(channel.ask_ahead(*questions) if context["ti"].try_number == 1 else map(cache, questions)))
+
+
+def operation_keys(context: Context, job: Job, history: History) -> Keys:
     """Choose this try's keys."""
-    earlier, state_was_kept = _earlier_state(context)
     fingerprint, nonce = codec.fingerprint(job), uuid.uuid4().hex
     key = _digest(nonce + fingerprint)
     state: _State = {"version": _VERSION, "nonce": nonce, "key": key, "lock_key": key}
     state |= {"outline": _outline(job), "has_copy": _CLEAR_DISCARDS_STATE}
     state |= {"began": _clear_mark(context), "run_clears": context["dag_run"].clear_number}
     state |= {"made": time.time(), "places": {}}
+    earlier, state_was_kept = history.earlier_state()
     if earlier:
-        state["upstream"] = _upstream_tries(context)
+        state["upstream"] = history.upstream_tries()
         key_if_unchanged = _digest(earlier["nonce"] + fingerprint)
         # Release 0.1.0 stored only the nonce.
         earlier = {**state, "key": key_if_unchanged, "lock_key": key_if_unchanged, **earlier}
@@ -73,7 +91,11 @@ def operation_keys(context: Context, job: Job) -> Keys:
         is_unchanged = earlier["key"] == key_if_unchanged
         if _is_same_write(job, earlier, state, is_unchanged=is_unchanged, state_was_kept=state_was_kept):
             state |= {name: earlier[name] for name in ("nonce", "key", "made", "places")}
-    store = partial(_store, context, state)
+
+    def store(places: dict[str, Any]) -> None:
+        with _explaining_failure():
+            _store(context, {**state, "upstream": history.upstream_tries(), "places": places})
+
     return Keys(state["key"], state["lock_key"], store, state["made"], state["places"])
 
 
@@ -81,7 +103,8 @@ def store_places(context: Context, places: dict[str, Any]) -> None:
     """Keep a running try's ``receipt_places``, if it has added one since it stored its key."""
     state = _checked(context["task_state_store"].get(_STATE_KEY))
     if state and state.get("places") != places:
-        _store(context, {**state, "places": places})
+        with _explaining_failure():
+            _store(context, {**state, "places": places})
 
 
 def retire_key(context: Context) -> None:
@@ -121,15 +144,18 @@ def _copy(context: Context) -> Any:
 
 def _store(context: Context, state: _State) -> None:
     ti = context["ti"]
+    # With no copy, a retry after the state had expired would write again. Retiring it lets it expire.
+    retention = None if _CLEAR_DISCARDS_STATE else NEVER_EXPIRE
+    context["task_state_store"].set(_STATE_KEY, state, retention=retention)
+    if _CLEAR_DISCARDS_STATE:
+        note = f"Keeps {ti.dag_id}.{ti.task_id} in run {ti.run_id} from writing twice if it is cleared."
+        Variable.set(_variable(context), json.dumps(state), note)
+
+
+@contextmanager
+def _explaining_failure() -> Iterator[None]:
     try:
-        if "upstream" not in state:
-            state["upstream"] = _upstream_tries(context)
-        # With no copy, a retry after the state had expired would write again. Retiring it lets it expire.
-        retention = None if _CLEAR_DISCARDS_STATE else NEVER_EXPIRE
-        context["task_state_store"].set(_STATE_KEY, state, retention=retention)
-        if _CLEAR_DISCARDS_STATE:
-            note = f"Keeps {ti.dag_id}.{ti.task_id} in run {ti.run_id} from writing twice if it is cleared."
-            Variable.set(_variable(context), json.dumps(state), note)
+        yield
     except Exception as error:
         message = f"Airflow did not store the task's operation key, so this try wrote nothing: {error}"
         raise OutageError(message) from error

@@ -11,7 +11,6 @@ import time
 
 from airsql.backends.base import Database
 from airsql.backends.registry import open_database_now
-from airsql.errors import AirsqlError
 from airsql.model import codec
 from airsql.model.write import Write
 from airsql.runtime.attempt import Attempt
@@ -21,19 +20,21 @@ from airsql.runtime.job import Job
 _DAY = 86_400
 
 
-def note(job: Job, attempt: Attempt, key_made: float | None = None) -> AirsqlError | None:
-    """Add this process's places to the checkpoint. Return the error to raise if it must not write."""
+def note(job: Job, attempt: Attempt, key_made: float | None = None) -> None:
+    """Add this process's places to the checkpoint.
+
+    :raises AirsqlError: If it could miss an earlier try's receipt, and so must not write.
+    """
     for database in _written(job, attempt):
         conn_id, place = attempt.unchanged(database.connection).conn_id, database.receipt_place()
         if key_made and time.time() - key_made > database.receipt_days * _DAY:
-            return database.unknown_outcome(f"receipts are kept for only {database.receipt_days:g} days")
+            raise database.unknown_outcome(f"receipts are kept for only {database.receipt_days:g} days")
         places = attempt.checkpoint.receipt_places.setdefault(conn_id, [])
         if database.finds_moved_receipts or not places:
             # Even the same place is added again, since that shows that there was an earlier run.
             places.append(place)
         elif place not in places:
-            return database.unknown_outcome("the connection then led to another database or project")
-    return None
+            raise database.unknown_outcome("the connection then led to another database or project")
 
 
 def _written(job: Job, attempt: Attempt) -> list[Database]:

@@ -17,7 +17,7 @@ _MODULES = (
     "anyio._backends._asyncio",
     "jinja2.ext",
     "airsql.decorators",
-    "airsql.operators.receipt_places",
+    "airsql.operators.key_storing",
     "airsql.operators.scope",
     "airsql.sensors",
     "airsql.triggers.job",
