@@ -6,20 +6,21 @@ import contextvars
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
+from typing import TypeVar
+
+_T = TypeVar("_T")
 
 
-def ask_ahead(*questions: Callable[[], Any]) -> list[Callable[[], Any]]:
-    """Begin calls that only read, in order and in a thread. Return a function that waits for each answer.
+def ask_ahead(question: Callable[[], _T]) -> Callable[[], _T]:
+    """Begin a call that only reads, in a thread. Return a function that waits for its answer.
 
-    The channel of ``dag.test()`` cannot be shared by threads. There each call is made when it is waited for.
+    Threads cannot share the channel of ``dag.test()``, so there the call is made when it is first waited for.
     """
     from airflow.sdk.execution_time import task_runner
 
     if not hasattr(getattr(task_runner, "SUPERVISOR_COMMS", None), "_thread_lock"):
-        return list(map(cache, questions))
+        return cache(question)
     thread = ThreadPoolExecutor(1)
-    try:
-        return [thread.submit(contextvars.copy_context().run, each).result for each in questions]
-    finally:
-        thread.shutdown(wait=False)
+    answer = thread.submit(contextvars.copy_context().run, question)
+    thread.shutdown(wait=False)
+    return answer.result

@@ -117,7 +117,7 @@ class JobOperator(TemplatedOperator):
         checkpoint = late.Checkpoint(dag_id=self.dag_id, task_id=self.task_id, run_id=context["run_id"])
         with masking.hiding_parts(()), explaining_no_date(context), remembering() as connections:
             scope = self.scope(context)
-            history = operation_keys.ask_for_history(context) if self.writes else None
+            earlier = operation_keys.ask_for_earlier(context) if self.writes else None
             job = self.planned(scope)
             checkpoint.inline = scope.is_embedded
             # From here on a missing connection is taken for an outage, so each is looked for now.
@@ -134,8 +134,8 @@ class JobOperator(TemplatedOperator):
             checkpoint.inline = True
         if self.execution_timeout:
             checkpoint.deadline = checkpoint.started + self.execution_timeout.total_seconds()
-        if history:
-            self._keys = keys = operation_keys.operation_keys(context, job, history)
+        if earlier:
+            self._keys = keys = operation_keys.operation_keys(context, job, earlier)
             checkpoint.key, checkpoint.lock_key = keys.key, keys.lock_key
             checkpoint.receipt_places = keys.places
         if (sql := job.shown_sql()) is not None:

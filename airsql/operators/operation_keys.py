@@ -13,12 +13,13 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from airflow.sdk import NEVER_EXPIRE, Variable
 
-from airsql.compat import IS_AIRFLOW_3_3, channel, task_instances
+from airsql.compat import IS_AIRFLOW_3_3, task_instances
+from airsql.compat.channel import ask_ahead
 from airsql.errors import AirsqlError, OutageError
 from airsql.model import codec
 from airsql.model.reference import Reference
@@ -36,6 +37,7 @@ _VERSION = 1
 _CLEAR_DISCARDS_STATE = not IS_AIRFLOW_3_3
 
 _State = dict[str, Any]
+_Earlier = Callable[[], tuple[_State | None, bool]]
 
 
 class Keys(NamedTuple):
@@ -57,33 +59,30 @@ class Keys(NamedTuple):
     places: dict[str, Any]
 
 
-class History(NamedTuple):
-    """What Airflow knows of the time before this try. Each function asks once, or waits for the answer."""
+def ask_for_earlier(context: Context) -> _Earlier:
+    """Have a first try ask for any earlier key while its job is being rendered.
 
-    earlier_state: Callable[[], tuple[_State | None, bool]]
-    upstream_tries: Callable[[], list[str]]
-
-
-def ask_for_history(context: Context) -> History:
-    """Have a first try ask while its job is being rendered.
-
-    A later try asks afterwards, so that it notices a clear that came meanwhile and discarded its key.
+    A later try asks afterwards, so that it notices a clear that has discarded its key meanwhile.
     """
-    questions = partial(_earlier_state, context), partial(_upstream_tries, context)
-    return History(*(channel.ask_ahead(*questions) if context["ti"].try_number == 1 else map(cache, questions)))
+    question = partial(_earlier_state, context)
+    return ask_ahead(question) if context["ti"].try_number == 1 else question
 
 
-def operation_keys(context: Context, job: Job, history: History) -> Keys:
-    """Choose this try's keys."""
+def operation_keys(context: Context, job: Job, earlier_state: _Earlier) -> Keys:
+    """Choose this try's keys.
+
+    :param earlier_state: What :func:`ask_for_earlier` returned.
+    """
+    earlier, state_was_kept = earlier_state()
+    upstream_tries = ask_ahead(partial(_upstream_tries, context))
     fingerprint, nonce = codec.fingerprint(job), uuid.uuid4().hex
     key = _digest(nonce + fingerprint)
     state: _State = {"version": _VERSION, "nonce": nonce, "key": key, "lock_key": key}
     state |= {"outline": _outline(job), "has_copy": _CLEAR_DISCARDS_STATE}
     state |= {"began": _clear_mark(context), "run_clears": context["dag_run"].clear_number}
     state |= {"made": time.time(), "places": {}}
-    earlier, state_was_kept = history.earlier_state()
     if earlier:
-        state["upstream"] = history.upstream_tries()
+        state["upstream"] = upstream_tries()
         key_if_unchanged = _digest(earlier["nonce"] + fingerprint)
         # Release 0.1.0 stored only the nonce.
         earlier = {**state, "key": key_if_unchanged, "lock_key": key_if_unchanged, **earlier}
@@ -94,7 +93,7 @@ def operation_keys(context: Context, job: Job, history: History) -> Keys:
 
     def store(places: dict[str, Any]) -> None:
         with _explaining_failure():
-            _store(context, {**state, "upstream": history.upstream_tries(), "places": places})
+            _store(context, {**state, "upstream": upstream_tries(), "places": places})
 
     return Keys(state["key"], state["lock_key"], store, state["made"], state["places"])
 

@@ -10,8 +10,15 @@ from airflow.sdk.execution_time.secrets.execution_api import ExecutionAPISecrets
 
 from airsql import Table
 from airsql.compat import IS_AIRFLOW_3_3
+from airsql.devtools.servers.process import wait_until
 from airsql.errors import OutageError
-from airsql.operators import SQLAppendOperator, SQLExecuteQueryOperator
+from airsql.operators import (
+    SQLAppendOperator,
+    SQLExecuteQueryOperator,
+    SQLMergeOperator,
+    SQLReplaceOperator,
+    SQLTruncateOperator,
+)
 from tests.faults.test_clearing import Shop
 from tests.support import dag_test
 from tests.support.databases import unique
@@ -35,6 +42,35 @@ def test_nothing_runs_until_the_key_is_stored(pg, starts, run_dag, monkeypatch):
     errors = run_dag(dag).errors
     assert ["wrote nothing: The API server is away" in str(each) for each in errors.values()] == [True, True]
     assert starts() == 0
+
+
+@pytest.mark.parametrize(
+    ("operator", "options"),
+    [
+        (SQLAppendOperator, {"checks": ["SELECT count(*) > 0 FROM {{ this }}"]}),
+        (SQLMergeOperator, {"conflict_columns": ["task"]}),
+        (SQLReplaceOperator, {}),
+        (SQLTruncateOperator, {"replace_where": "task = 'a'"}),
+    ],
+)
+def test_a_writer_reads_the_catalog_but_runs_no_query_until_the_key_is_stored(
+    pg, starts, run_dag, monkeypatch, operator, options
+):
+    parsed = "SELECT FROM pg_locks WHERE relation = 'source'::regclass AND pid <> pg_backend_pid()"
+
+    def refuse_once_the_query_is_parsed(*_, retention):
+        wait_until(lambda: pg.rows(parsed), "the query to be parsed", timeout=20)
+        time.sleep(0.2)
+        raise OSError("The API server is away.")
+
+    pg.rows("CREATE TABLE source AS SELECT 'a' AS task")
+    monkeypatch.setenv("AIRFLOW__AIRSQL__INLINE_SECONDS", "60")
+    monkeypatch.setattr(TaskStateStoreAccessor, "set", refuse_once_the_query_is_parsed)
+    with DAG(unique("dag")) as dag:
+        sql = "SELECT task FROM source, nextval('starts')"
+        operator(task_id="write", sql=sql, output_table=Table(pg.conn_id, "done"), **options)
+    assert "wrote nothing: The API server is away" in str(run_dag(dag).errors["write"])
+    assert (starts(), pg.rows("TABLE done")) == (0, [])
 
 
 class TriesAgainByItself(SQLExecuteQueryOperator):

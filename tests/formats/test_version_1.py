@@ -104,8 +104,8 @@ def key_after(monkeypatch, state=None, variables=None):
         "dag_run": SimpleNamespace(clear_number=0),
         "task_state_store": SimpleNamespace(get={"airsql_operation": state}.get, set=lambda *_: None),
     }
-    history = operation_keys.ask_for_history(context)
-    return operation_keys.operation_keys(context, decode(STATEMENT).job, history).key
+    earlier = operation_keys.ask_for_earlier(context)
+    return operation_keys.operation_keys(context, decode(STATEMENT).job, earlier).key
 
 
 def test_a_retry_under_a_later_release_gets_the_same_key(monkeypatch):
