@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from airsql.jobs.base import Envelope
     from airsql.operators.scope import Scope
     from airsql.runtime.attempt import Checkpoint
-    from airsql.runtime.connections import Connection
     from airsql.runtime.job import Job
 
 # The trigger keeps the deadline. Airflow's own timeout only catches a trigger that no triggerer runs.
@@ -124,7 +123,7 @@ class JobOperator(TemplatedOperator):
             for endpoint in codec.records(job, late.Endpoint):
                 scope.dialect(endpoint.conn_id)
         checkpoint.connections = {conn_id: each.digest for conn_id, each in connections.items()}
-        secrets, barred = self._job_secrets(scope, connections.values())
+        secrets, barred = masking.of_job(self._secrets, self, scope, connections.values())
         private = [file for file in codec.records(job, File) if file.is_private]
         names = [str(each) if each in private else each for each in codec.records(job, Reference)]
         masking.refuse_in_xcom(names, barred, "The name of a table or file", "Keep it out of the name.")
@@ -148,18 +147,6 @@ class JobOperator(TemplatedOperator):
             masking.refuse_in_xcom(value, barred, "The task's work is done, but its result", remedy)
         return value
 
-    def _job_secrets(self, scope: Scope, connections: Collection[Connection]) -> tuple[set[str], set[str]]:
-        """Return the secrets in the job, and those of them that must not reach XCom.
-
-        Airflow also masks the passwords of the task's own connections, and a weak one can stand in a job by
-        chance. One such as ``postgres``, which the task's own names give away, is no secret. Any other is
-        kept from XCom only if a template reads a connection.
-        """
-        names = [self.dag_id, self.task_id, *(each.address for each in connections)]
-        found = {spelling: secret for spelling, secret in self._secrets.items() if secret not in str(names)}
-        own = () if found and scope.may_use("conn") else [each.password for each in connections]
-        return {*found, *found.values()}, {secret for secret in found.values() if secret not in own}
-
     def execute_complete(
         self, context: Context, event: str, secrets: Sequence[Sequence[int]] = (), frames: object = None
     ) -> Any:
@@ -179,12 +166,11 @@ class JobOperator(TemplatedOperator):
 
     def _run_with_new_login(self, context: Context, envelope: Envelope) -> Any:
         """Finish a write that the triggerer sent back, as it does if each process is given its own login."""
-        from airsql.operators import receipt_places
+        from airsql.operators import key_storing
         from airsql.runtime.connections import remembering
 
         with remembering():
-            receipt_places.note(envelope.job, late.Attempt(envelope.checkpoint))
-            operation_keys.store_places(context, envelope.checkpoint.receipt_places)
+            key_storing.add_places(context, envelope.job, envelope.checkpoint)
             return self._run_to_end(context, envelope, {})
 
     def on_kill(self) -> None:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from typing import TYPE_CHECKING
 
 from airsql.backends.registry import open_database_now
 from airsql.errors import AirsqlError
 from airsql.model import codec
 from airsql.model.file import File
 from airsql.operators import receipt_places
-from airsql.operators.operation_keys import Keys
+from airsql.operators.operation_keys import Keys, store_places
 from airsql.runtime import key_gate
-from airsql.runtime.attempt import Attempt, Place
+from airsql.runtime.attempt import Attempt, Checkpoint, Place
 from airsql.runtime.connections import Endpoint
 from airsql.runtime.job import Job
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
 
 
 def storing(keys: Keys, job: Job, attempt: Attempt) -> AbstractContextManager[None]:
@@ -29,6 +33,12 @@ def storing(keys: Keys, job: Job, attempt: Attempt) -> AbstractContextManager[No
         return key_gate.storing(store)
     store()
     return nullcontext()
+
+
+def add_places(context: Context, job: Job, checkpoint: Checkpoint) -> None:
+    """Store this process's places too, when a try whose key is stored carries on here."""
+    receipt_places.note(job, Attempt(checkpoint))
+    store_places(context, checkpoint.receipt_places)
 
 
 def _waits_for_key(job: Job, attempt: Attempt) -> bool:

@@ -12,13 +12,18 @@ import re
 from collections import UserDict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk.log import mask_secret
 
 from airsql.compat.masker import known_secrets
 from airsql.errors import AirsqlError
 from airsql.operators import nested
+
+if TYPE_CHECKING:
+    from airsql.compat.rendering import Task
+    from airsql.operators.scope import Scope
+    from airsql.runtime.connections import Connection
 
 _SHORTEST_PART = 5
 """Airflow masks no secret that is shorter than this, so a shorter part of one is let through too."""
@@ -45,6 +50,21 @@ def find_and_mask(value: Any) -> Secrets:
     for spelling in found:
         mask_secret(spelling)
     return found
+
+
+def of_job(
+    secrets: Secrets, task: Task, scope: Scope, connections: Collection[Connection]
+) -> tuple[set[str], set[str]]:
+    """Return which of the secrets found in a job are real, and which of those must not reach XCom.
+
+    Airflow also masks the passwords of the task's own connections, and a weak one can stand in a job by
+    chance. One such as ``postgres``, which the task's own names give away, is no secret. Any other is kept
+    from XCom only if a template reads a connection.
+    """
+    names = [task.dag_id, task.task_id, *(each.address for each in connections)]
+    found = {spelling: secret for spelling, secret in secrets.items() if secret not in str(names)}
+    own = () if found and scope.may_use("conn") else [each.password for each in connections]
+    return {*found, *found.values()}, {secret for secret in found.values() if secret not in own}
 
 
 def mask_passwords(options: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Letting a worker log in to its database while Airflow stores the task's operation key.
+"""Letting a worker log in and read the catalog while Airflow stores the task's operation key.
 
 Storing takes several calls to Airflow's API. Nothing may be written before they have ended, since a retry
 would then have another key. Nor may anything else call Airflow meanwhile, which ``dag.test()`` cannot take.
