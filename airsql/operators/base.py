@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
@@ -16,6 +16,7 @@ from airflow.sdk.log import mask_secret
 
 from airsql import lazy, settings
 from airsql.compat import task_instances
+from airsql.compat.assets import asset_of
 from airsql.errors import AirsqlError, DeadlineError, OutageError
 from airsql.lineage import Trail
 from airsql.model import codec
@@ -32,8 +33,7 @@ if TYPE_CHECKING:
 
     from airsql.jobs.base import Envelope
     from airsql.operators.scope import Scope
-    from airsql.runtime.attempt import Attempt, Checkpoint
-    from airsql.runtime.connections import Connection
+    from airsql.runtime.attempt import Checkpoint
     from airsql.runtime.job import Job
 
 # The trigger keeps the deadline. Airflow's own timeout only catches a trigger that no triggerer runs.
@@ -116,13 +116,14 @@ class JobOperator(TemplatedOperator):
         checkpoint = late.Checkpoint(dag_id=self.dag_id, task_id=self.task_id, run_id=context["run_id"])
         with masking.hiding_parts(()), explaining_no_date(context), remembering() as connections:
             scope = self.scope(context)
+            earlier = operation_keys.ask_for_earlier(context) if self.writes else None
             job = self.planned(scope)
             checkpoint.inline = scope.is_embedded
             # From here on a missing connection is taken for an outage, so each is looked for now.
             for endpoint in codec.records(job, late.Endpoint):
                 scope.dialect(endpoint.conn_id)
         checkpoint.connections = {conn_id: each.digest for conn_id, each in connections.items()}
-        secrets, barred = self._job_secrets(scope, connections.values())
+        secrets, barred = masking.of_job(self._secrets, self, scope, connections.values())
         private = [file for file in codec.records(job, File) if file.is_private]
         names = [str(each) if each in private else each for each in codec.records(job, Reference)]
         masking.refuse_in_xcom(names, barred, "The name of a table or file", "Keep it out of the name.")
@@ -132,13 +133,10 @@ class JobOperator(TemplatedOperator):
             checkpoint.inline = True
         if self.execution_timeout:
             checkpoint.deadline = checkpoint.started + self.execution_timeout.total_seconds()
-        if self.writes:
-            self._keys = keys = operation_keys.operation_keys(context, job)
-            checkpoint.key, checkpoint.lock_key, checkpoint.receipt_places = (
-                keys.key,
-                keys.lock_key,
-                keys.places,
-            )
+        if earlier:
+            self._keys = keys = operation_keys.operation_keys(context, job, earlier)
+            checkpoint.key, checkpoint.lock_key = keys.key, keys.lock_key
+            checkpoint.receipt_places = keys.places
         if (sql := job.shown_sql()) is not None:
             # Airflow does not mask the copy of the log that LocalExecutor prints.
             self.log.info("SQL:\n%s", masking.hidden(sql, secrets))
@@ -148,18 +146,6 @@ class JobOperator(TemplatedOperator):
             remedy = "Leave it out of the result, or set do_xcom_push=False."
             masking.refuse_in_xcom(value, barred, "The task's work is done, but its result", remedy)
         return value
-
-    def _job_secrets(self, scope: Scope, connections: Collection[Connection]) -> tuple[set[str], set[str]]:
-        """Return the secrets in the job, and those of them that must not reach XCom.
-
-        Airflow also masks the passwords of the task's own connections, and a weak one can stand in a job by
-        chance. One such as ``postgres``, which the task's own names give away, is no secret. Any other is
-        kept from XCom only if a template reads a connection.
-        """
-        names = [self.dag_id, self.task_id, *(each.address for each in connections)]
-        found = {spelling: secret for spelling, secret in self._secrets.items() if secret not in str(names)}
-        own = () if found and scope.may_use("conn") else [each.password for each in connections]
-        return {*found, *found.values()}, {secret for secret in found.values() if secret not in own}
 
     def execute_complete(
         self, context: Context, event: str, secrets: Sequence[Sequence[int]] = (), frames: object = None
@@ -180,13 +166,11 @@ class JobOperator(TemplatedOperator):
 
     def _run_with_new_login(self, context: Context, envelope: Envelope) -> Any:
         """Finish a write that the triggerer sent back, as it does if each process is given its own login."""
-        from airsql.operators import receipt_places
+        from airsql.operators import key_storing
         from airsql.runtime.connections import remembering
 
         with remembering():
-            if refusal := receipt_places.note(envelope.job, late.Attempt(envelope.checkpoint)):
-                raise refusal
-            operation_keys.store_places(context, envelope.checkpoint.receipt_places)
+            key_storing.add_places(context, envelope.job, envelope.checkpoint)
             return self._run_to_end(context, envelope, {})
 
     def on_kill(self) -> None:
@@ -204,7 +188,7 @@ class JobOperator(TemplatedOperator):
 
     def declare(self, place: Reference) -> None:
         """Have the asset of a table or file emitted when the task succeeds."""
-        if not getattr(self, "is_dry_run", False) and (asset := Asset(place.uri)) not in self.outlets:
+        if not getattr(self, "is_dry_run", False) and (asset := asset_of(place.uri)) not in self.outlets:
             self.outlets = [*self.outlets, asset]
 
     def get_openlineage_facets_on_start(self) -> Any:
@@ -284,26 +268,8 @@ class JobOperator(TemplatedOperator):
         self._killed = self._killed or task_instances.was_stopped()
         return self._killed
 
-    def _storing_key(self, job: Job, attempt: Attempt) -> AbstractContextManager[None]:
-        """Store a new operation key: during the block if the job waits for that, and otherwise first."""
-        from airsql.backends.registry import open_database_now
-        from airsql.operators import receipt_places
-        from airsql.runtime import key_gate
-
-        keys, self._keys = self._keys, None
-        if keys:
-            if refusal := receipt_places.note(job, attempt, keys.made):
-                keys.store()  # Only a stored key can be retired, after which a clear runs the task anew.
-                raise refusal
-            begins_here = attempt.inline_seconds or attempt.place is late.Place.INLINE
-            endpoints = codec.records(job, late.Endpoint)
-            waits = (each.conn_id and open_database_now(each, attempt).waits_for_key for each in endpoints)
-            if begins_here and not any(codec.records(job, File)) and set(waits) == {True}:
-                return key_gate.storing(keys.store)
-            keys.store()
-        return nullcontext()
-
     def _advance(self, context: Context, envelope: Envelope, frames: dict[str, Any]) -> Envelope:
+        from airsql.operators import key_storing
         from airsql.runtime.connections import remembered
 
         # Airflow's signal interrupts nothing, so the task would otherwise carry on.
@@ -314,7 +280,8 @@ class JobOperator(TemplatedOperator):
         attempt.frames, attempt.connections = frames, remembered()
         if attempt.place is late.Place.INLINE or not envelope.job.only_waits():
             self.store_fields_early()
-        with self._storing_key(envelope.job, attempt):
+        keys, self._keys = self._keys, None
+        with key_storing.storing(keys, envelope.job, attempt) if keys else nullcontext():
             envelope = self._inline.advance(envelope.job, attempt, self._is_killed)
         if envelope.state == "open":
             from airsql.triggers import JobTrigger
