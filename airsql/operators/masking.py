@@ -32,6 +32,10 @@ _RECOGNISABLE_START = 12
 """How much of its start an error must quote for a secret to be recognised."""
 
 _WORD = re.compile("[A-Za-z0-9]+")
+_CREDENTIAL = re.compile(
+    r"(passw|passphrase|pwd|secret|token|(private|api|access)[_-]?key|authorization)(?!.*(file|path|url|id)$)",
+    re.I,
+)
 
 
 class Secrets(UserDict[str, str]):
@@ -68,10 +72,11 @@ def of_job(
 
 
 def mask_passwords(options: Mapping[str, Any]) -> None:
-    """Have Airflow mask the passwords among a task's options, as it does a connection's."""
-    for name, value in options.items():
-        if "password" in name and isinstance(value, str):
-            mask_secret(value)
+    """Have Airflow mask the passwords, tokens and keys among a task's options, as it does a connection's."""
+    for mapping in (part for part in nested.parts(options) if isinstance(part, Mapping)):
+        for name, value in mapping.items():
+            if _CREDENTIAL.search(str(name)) and isinstance(value, str):
+                mask_secret(value)
 
 
 def refuse_in_xcom(value: Any, secrets: Collection[str], subject: str, remedy: str) -> None:

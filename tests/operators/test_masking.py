@@ -103,6 +103,13 @@ def test_a_password_in_hook_params_reaches_no_trigger_and_no_variable(pg, dag, r
     assert run_dag(dag).check().deferrals == {"with": 0, "without": 1}
 
 
+def test_any_hooks_credential_is_a_secret_of_the_task(deferrable):
+    credentials = {"PWD": "Hn4Tc8a", "private_key_content": "Hn4Tc8b", "more": {"access_token": "Hn4Tc8c"}}
+    options = {**credentials, "private_key_file": "Hn4Tc8d", "warehouse": "Hn4Tc8e"}
+    masking.mask_passwords(options)
+    assert set(masking.find_and_mask(options)) == {"Hn4Tc8a", "Hn4Tc8b", "Hn4Tc8c"}
+
+
 @pytest.mark.parametrize("known", [["it's-4711", "it''s-4711"], ["it''s-4711", "it's-4711"]])
 def test_a_secret_is_found_although_its_spelling_is_masked_too(deferrable, monkeypatch, known):
     monkeypatch.setattr(masking, "known_secrets", lambda: known)
