@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal, localcontext
 
 import numpy as np
 import numpy.typing as npt
@@ -12,25 +12,71 @@ from airsql.arrow.arrays import decimal_type, holds, validity
 from airsql.arrow.numbers import count_digits
 from airsql.arrow.text import as_text
 
+Objects = npt.NDArray[np.object_]
+
 HOLDS_NAN = "it holds a Decimal that is NaN"
 
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, capitals=1, clamp=0)
+_NO_SCALE = 38  # This scale is given to numbers that declare none, so their trailing zeros mean nothing.
+_BLOCK_ROWS = 1 << 18
 
 
-def to_objects(column: pa.ChunkedArray) -> npt.NDArray[np.object_]:
-    """Return a column's values, with ``None`` for NULL. Equal values of a chunk share one object."""
-    objects, start, create = np.empty(len(column), object), 0, _EXACT.create_decimal
-    for chunk in column.chunks:
-        rows = validity(chunk).nonzero()[0]
-        encoded = (chunk.take(rows) if chunk.null_count else chunk).dictionary_encode()
-        # The scale 38 is given to numbers that declare none, so their trailing zeros mean nothing.
-        texts = (
-            as_text(encoded.dictionary) if chunk.type.scale == 38 else encoded.dictionary.cast(pa.string())
-        )
-        distinct = np.fromiter(map(create, texts.to_numpy(False)), object, len(texts))
+def to_objects(column: pa.ChunkedArray) -> Objects:
+    """Return a column's values, with ``None`` for NULL. Equal values that are near share one object."""
+    objects = np.empty(len(column), object)
+    for start in range(0, len(column), _BLOCK_ROWS):
+        block = column.slice(start, _BLOCK_ROWS)
+        if block.null_count == len(block):
+            continue
+        rows = np.concatenate(list(map(validity, block.chunks))).nonzero()[0]
+        values = pa.concat_arrays(block.drop_null().chunks)
+        if short := _as_integers(values):
+            encoded = short[0].dictionary_encode()
+            distinct = _multiplied(encoded.dictionary.to_numpy(), short[1], values.type.scale == _NO_SCALE)
+        else:
+            encoded = values.dictionary_encode()
+            distinct = _parsed(encoded.dictionary)
         objects[start + rows] = distinct.take(encoded.indices.to_numpy())
-        start += len(chunk)
     return objects
+
+
+def _parsed(values: pa.Array) -> Objects:
+    texts = as_text(values) if values.type.scale == _NO_SCALE else values.cast(pa.string())
+    return np.fromiter(map(_EXACT.create_decimal, texts.to_numpy(False)), object, len(texts))
+
+
+def _as_integers(values: pa.Array) -> tuple[pa.Array, int] | None:
+    """Return the digits of decimals as 64-bit integers, and the scale of those, if they all fit.
+
+    Dividing wide integers is slow, so the quotients are guessed, and then checked by multiplying. A number
+    that ends in some zeros ends in as many zero bits, and a division by an odd number that leaves no
+    remainder is a multiplication by its inverse.
+    """
+    type_ = values.type
+    words = np.frombuffer(values.buffers()[1], np.uint64, len(values) * type_.bit_width // 64)
+    low, high = words.reshape(len(values), -1).T[:2]
+    zeros = 0
+    if type_.scale == _NO_SCALE and type_.bit_width == 256:
+        bits = int(np.bitwise_or.reduce(low)) | 1 << _NO_SCALE
+        zeros = (bits & -bits).bit_length() - 1
+    shifted = low >> np.uint64(zeros) | high << np.uint64(64 - zeros) if zeros else low
+    integers = pa.array((shifted * np.uint64(pow(5, -zeros, 2**64))).view(np.int64))
+    products = integers.cast(decimal_type(76 if type_.bit_width == 256 else 38, zeros))
+    return (integers, type_.scale - zeros) if products.view(type_).equals(values) else None
+
+
+def _multiplied(integers: npt.NDArray[np.int64], scale: int, trims: bool) -> Objects:
+    """Return integers as decimals of a scale, less their trailing zeros if it ``trims``."""
+    units = np.full(len(integers), Decimal(f"1e{-scale}"))
+    if trims:
+        integers, rows = integers.copy(), np.arange(len(integers))
+        while scale and len(rows := rows[integers[rows] % 10 == 0]):
+            scale -= 1
+            integers[rows] //= 10
+            units[rows] = Decimal(f"1e{-scale}")
+    with localcontext(_EXACT):
+        np.multiply(integers, units, out=units)
+    return units
 
 
 def from_objects(numbers: list[Decimal]) -> pa.Array:

@@ -28,6 +28,7 @@ from airsql.arrow.arrays import (
 from airsql.arrow.convert import Limits, convert_batch
 from airsql.arrow.errors import naming_column
 from airsql.arrow.intervals import convert_intervals
+from airsql.arrow.parallel import each_column
 from airsql.arrow.text import as_text, dumps
 from airsql.errors import AirsqlError
 from airsql.model.source import refuse_repeats
@@ -54,11 +55,14 @@ _KINDS: Mapping[str, type | tuple[type, ...]] = {
 def to_frame(table: pa.Table) -> pd.DataFrame:
     """Return a DataFrame with nullable dtypes, whose values also survive Airflow's XCom serialisation."""
     refuse_repeats(table.column_names)
-    columns = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        with naming_column(name, "cannot go into a frame", "Cast it to text in the query."):
-            columns[name] = _to_pandas(plain(column))
-    return pd.DataFrame(columns, index=pd.RangeIndex(table.num_rows), copy=False)
+    names = table.column_names
+    arrays = each_column(_frame_column, list(zip(names, table.columns, strict=True)), table.num_rows)
+    return pd.DataFrame(dict(zip(names, arrays, strict=True)), pd.RangeIndex(table.num_rows), copy=False)
+
+
+def _frame_column(name: str, column: pa.ChunkedArray) -> Any:
+    with naming_column(name, "cannot go into a frame", "Cast it to text in the query."):
+        return _to_pandas(plain(column))
 
 
 def _to_pandas(column: pa.ChunkedArray) -> Any:
@@ -128,17 +132,20 @@ def from_frame(frame: Any) -> pa.Table:
     columns = [*_index_columns(frame), *frame.items()]
     names = ["_".join(filter(None, map(str, n))) if isinstance(n, tuple) else str(n) for n, _ in columns]
     refuse_repeats(names)
-    arrays = []
-    for name, (_, values) in zip(names, columns, strict=True):
-        advice = "Give it one type, for example with .astype('string')."
-        with naming_column(name, "of the DataFrame cannot be written", advice):
-            arrays.append(_to_arrow(values))
+    named = [(name, values) for name, (_, values) in zip(names, columns, strict=True)]
+    arrays = each_column(_table_column, named, len(frame))
     fields = [
         # The digits that today's Decimal objects happen to have must not limit a new table's later rows.
         pa.field(name, a.type, metadata=_UNBOUNDED if _T.is_decimal(a.type) and v.dtype == object else None)
-        for name, a, (_, v) in zip(names, arrays, columns, strict=True)
+        for (name, v), a in zip(named, arrays, strict=True)
     ]
     return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def _table_column(name: str, values: pd.Series | pd.Index) -> pa.Array | pa.ChunkedArray:
+    advice = "Give it one type, for example with .astype('string')."
+    with naming_column(name, "of the DataFrame cannot be written", advice):
+        return _to_arrow(values)
 
 
 def from_values(values: list[Any]) -> pa.Array:

@@ -1,6 +1,7 @@
 import datetime as dt
 import math
-from decimal import Decimal
+import random
+from decimal import Decimal, localcontext
 from uuid import UUID
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pytest
 from airflow.sdk.serde import deserialize, serialize
 
+from airsql.arrow import decimal_objects, parallel
 from airsql.arrow.frames import from_frame, to_frame
 from airsql.errors import AirsqlError
 
@@ -202,3 +204,48 @@ def test_wide_decimals_keep_their_places_across_chunks():
     column = pa.chunked_array(chunks, pa.decimal128(30, 2))[1:]
     values = to_frame(pa.table({"v": column}))["v"].tolist()
     assert list(map(str, values)) == ["None", "-2.25", "1.50", "None", "-2.25", "-2.25"]
+
+
+@pytest.mark.parametrize(
+    "type_",
+    [
+        *(pa.decimal256(76, scale) for scale in (38, 0, 50)),
+        *(pa.decimal128(38, scale) for scale in (38, 9, 0, -3)),
+    ],
+    ids=str,
+)
+def test_decimals_made_from_integers_are_spelt_as_those_made_from_text(monkeypatch, type_):
+    monkeypatch.setattr(decimal_objects, "_BLOCK_ROWS", 4)
+    chance, numbers = random.Random(str(type_)), []
+    edges = [0, 1, 10, 2**38, 5**20, 10**18, 2**63 - 1, 2**63, 2**64, 2**64 + 1, 2**128 + 1]
+    for _ in range(300):
+        zeros = chance.choice([0, 0, 1, 20, 36, 37, 38, 40])
+        for _ in range(4):
+            digits = chance.choice([chance.choice(edges), *map(chance.getrandbits, (4, 20, 40, 63))])
+            number = chance.choice([1, -1]) * digits * 10**zeros
+            numbers.append(number if abs(number) < 10**type_.precision and chance.random() < 0.8 else None)
+    values = pa.array(numbers, pa.decimal256(76, 0) if type_.bit_width == 256 else pa.decimal128(38, 0))
+    values = values.view(type_)
+    table = pa.table({"v": pa.chunked_array([values[:7], values[7:]])})
+    as_integers, results = decimal_objects._as_integers, []
+    monkeypatch.setattr(
+        decimal_objects, "_as_integers", lambda block: results.append(as_integers(block)) or results[-1]
+    )
+    with localcontext(prec=2):  # A user's own precision must round nothing.
+        quick = to_frame(table)["v"]
+    assert 20 < results.count(None) < len(results) - 20
+    monkeypatch.setattr(decimal_objects, "_as_integers", lambda _: None)
+    assert list(map(repr, quick)) == list(map(repr, to_frame(table)["v"]))
+    assert [n if n is None else int(n.scaleb(type_.scale, decimal_objects._EXACT)) for n in quick] == numbers
+
+
+def test_columns_converted_in_threads_are_the_same_and_the_first_fault_is_named(monkeypatch):
+    table = pa.concat_tables(TABLE.slice(row, 1) for row in random.Random(0).choices(range(len(TABLE)), k=50))
+    frame = to_frame(table)
+    written = from_frame(frame)
+    monkeypatch.setattr(parallel, "_LEAST_ROWS", 0)
+    monkeypatch.setattr(pa, "cpu_count", lambda: 4)
+    pd.testing.assert_frame_equal(to_frame(table), frame, check_exact=True)
+    assert from_frame(frame).equals(written, check_metadata=True)
+    with pytest.raises(AirsqlError, match="'first'"):
+        from_frame(pd.DataFrame({"fine": [1, 2], "first": [1, "a"], "second": [1, "a"]}))
