@@ -15,6 +15,7 @@ Vector = npt.NDArray[Any]
 _PADDING = b"\x80" * 64
 _CHECK_EVERY = 8  # How many columns lie between two checks for false rows. These only save work.
 _WINDOW = 1 << 19  # So many bytes are searched at a time, to stay in the processor's cache.
+_SAMPLE = 1 << 14  # So many bytes of a window decide how it is searched, which changes no result.
 
 
 def at_every_byte(data: Vector, dtype: npt.DTypeLike) -> Vector:
@@ -58,12 +59,18 @@ class Fields(NamedTuple):
         """Given a value for each of these fields, put a zero in the place of each NULL."""
         if self.rows is None:
             return values
-        whole = np.zeros(self.total, values.dtype)
-        whole[self.rows] = values
+        # Arrow's allocator has memory at hand where numpy's must ask the system.
+        memory = np.frombuffer(pa.allocate_buffer(self.total * values.itemsize), np.uint8)
+        memory.fill(0)
+        whole = memory.view(values.dtype)
+        whole.put(self.rows, values)
         return whole
 
     def valid(self) -> Vector:
-        return self.spread(np.ones(len(self.begins), bool))
+        flags = np.full(self.total, self.rows is None)
+        if self.rows is not None:
+            flags[self.rows] = True
+        return flags
 
 
 def not_null(valid: Vector) -> Vector | None:
@@ -156,15 +163,20 @@ def _places(window: Vector, count: int) -> Vector:
     """Return where a 16-bit number may begin. The window has a multiple of 8 bytes, and one more."""
     high, low = divmod(count, 256)
     flags = window[1:] == low
-    words = flags.view(np.uint64)  # Long rows are passed eight bytes at a time.
-    has_any = words != 0
-    if np.count_nonzero(has_any) > len(flags) // 256:
+    if _is_denser(flags, 256):
         flags &= window[:-1] == high
-        return np.flatnonzero(flags)
-    found = has_any.nonzero()[0]
+        if _is_denser(flags, 64):
+            return np.flatnonzero(flags)
+    words = flags.view(np.uint64)  # Long rows are passed eight bytes at a time.
+    found = (words != 0).nonzero()[0]
     within = words.take(found).view(bool).nonzero()[0]
     places: Vector = found.take(within >> 3) * 8 + (within & 7)
     return places
+
+
+def _is_denser(flags: Vector, spacing: int) -> bool:
+    """Guess from the first flags whether more than one in so many is set."""
+    return bool(np.count_nonzero(sample := flags[:_SAMPLE]) * spacing > len(sample))
 
 
 def _chain(starts: Vector, ends: Vector) -> Vector:

@@ -179,6 +179,13 @@ async def test_numbers_that_look_like_rows_are_read_as_the_driver_reads_them(con
     )
 
 
+async def test_long_and_short_rows_may_follow_each_other(connection):
+    for lengths in ((2000, 0), (0, 2000), (100, 0)):
+        value = "repeat(chr(2), n % 2) || repeat('x', CASE WHEN n < 900 THEN {} ELSE {} END)".format(*lengths)
+        sql = f"SELECT nullif(n % 3, 0) AS n, {value} AS t FROM generate_series(1, 1800) n"
+        assert (await read(connection, sql)).to_pylist() == list(map(dict, await connection.fetch(sql)))
+
+
 async def test_batches_are_limited_by_bytes(connection):
     async with read_batches(connection, MANY.format(20_000)) as batches:
         sizes = [(batch.num_rows, batch.nbytes) async for batch in batches]
