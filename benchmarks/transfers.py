@@ -6,6 +6,9 @@ Everything runs in a network namespace that has only loopback, against a real Po
 Times leave out imports, and are the best of the repeats. Each wall time has beside it the CPU time of the
 client, Postgres and the emulators together. A peer that is far behind on a twentieth of the rows is scaled up
 from those, and marked ~. "copy" is the limit of a CSV export: ``COPY ... CSV`` piped to the store.
+
+airsql and "copy" sign in with a service account's key in every run. The earlier airsql's CSV export ignores
+the connection and does not sign in to an emulator, so ``--anonymous`` compares the same work.
 """
 
 from __future__ import annotations
@@ -85,12 +88,13 @@ def peers_python() -> Path:
 class Arena:
     """The servers, and the rows that are moved between them."""
 
-    def __init__(self, postgres: Postgres, google: Google, folder: Path) -> None:
+    def __init__(self, postgres: Postgres, google: Google, folder: Path, *, anonymous: bool = False) -> None:
         self.postgres, self.google, self.folder = postgres, google, folder
         self.bucket, self.bigquery = Bucket(google), BigQueryDataset(google)
         self.fixed_costs: dict[tuple[str, str], Result] = {}
         self._numbers = itertools.count()
         self._key = google.key("bench@test-project.iam.gserviceaccount.com")
+        login = {"is_anonymous": True} if anonymous else {"keyfile_dict": self._key}
         self._env = {
             **os.environ,
             **google.env,
@@ -100,7 +104,7 @@ class Arena:
             "RUNTIME__DLTHUB_TELEMETRY": "false",
             "DATA_WRITER__DISABLE_COMPRESSION": "true",
             f"AIRFLOW_CONN_{POSTGRES.upper()}": json.dumps(postgres.connection()),
-            f"AIRFLOW_CONN_{GOOGLE.upper()}": json.dumps(google.connection(keyfile_dict=self._key)),
+            f"AIRFLOW_CONN_{GOOGLE.upper()}": json.dumps(google.connection(**login)),
         }
 
     @contextmanager
@@ -289,6 +293,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--repeat", type=int, default=2)
     parser.add_argument("--memory-rows", type=int, nargs=2, default=[1_000_000, 10_000_000])
     parser.add_argument("--memory-table", choices=TABLES, default="mixed")
+    parser.add_argument("--anonymous", action="store_true", help="put no key in the Google connection")
     parser.add_argument("--logs", type=Path, help="keep the contenders' logs in this folder")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     return parser.parse_args()
@@ -309,7 +314,7 @@ def main() -> None:
         again = [sys.executable, "-m", "benchmarks.transfers", *sys.argv[1:], "--isolated"]
         raise SystemExit(subprocess.call(google_provider.isolated(again)))
     with Postgres() as postgres, Google() as google, tempfile.TemporaryDirectory() as folder:
-        arena = Arena(postgres, google, options.logs or Path(folder))
+        arena = Arena(postgres, google, options.logs or Path(folder), anonymous=options.anonymous)
         for part in (speed, memory):
             if options.only in (None, part.__name__):
                 part(arena, options)

@@ -99,6 +99,9 @@ class Bucket:
                 yield piece
 
     async def create(self, name: str, content_type: str) -> Upload:
+        return Upload(self._google, partial(self._begin_upload, name, content_type), checked=True)
+
+    async def _begin_upload(self, name: str, content_type: str) -> str:
         reply = await self._google.request(
             "POST",
             hosts.storage() + hosts.path("upload", "storage", "v1", "b", self._name, "o"),
@@ -108,7 +111,7 @@ class Bucket:
         )
         if "Location" not in reply.headers:
             raise AirsqlError(f"Cloud Storage began no upload for {self.address(name)}. Try again.")
-        return Upload(self._google, reply.headers["Location"], checked=True)
+        return reply.headers["Location"]
 
     async def move_or_copy(self, name: str, to: str) -> None:
         if not (await self._storage.copy(self._segment, name, self._segment, new_name=to)).get("done"):

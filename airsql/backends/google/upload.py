@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -40,15 +40,19 @@ class Upload:
 
     Nothing takes effect until :meth:`commit` sends the last bytes.
 
+    :param session: The session's URL, or a function that asks for one. Bytes are buffered until it answers,
+        so that their source need not wait, and a later call raises its error.
     :param checked: Have the server refuse the upload unless its CRC32C matches.
     """
 
-    def __init__(self, google: Google, session_url: str, *, checked: bool = False) -> None:
+    def __init__(
+        self, google: Google, session: str | Callable[[], Awaitable[str]], *, checked: bool = False
+    ) -> None:
         self._google = google
-        self._url = session_url
+        self._url = session if isinstance(session, str) else ""
         self._checksum = Checksum() if checked else None
         self._buffer = bytearray()
-        self._sending: asyncio.Task[None] | None = None
+        self._sending = None if isinstance(session, str) else asyncio.create_task(self._begin(session))
         self._stored = 0
         self._must_ask_offset = False
         self._result: dict[str, Any] | None = None
@@ -60,6 +64,8 @@ class Upload:
         self._buffer += data
         # When nothing is being sent, a small chunk leaves less for the commit. Otherwise the chunk grows.
         is_idle = not self._sending or self._sending.done()
+        if is_idle:
+            await self._wait_for_chunk()  # This raises a fault at once.
         if len(self._buffer) > (CHUNK_BYTES // 8 if is_idle else CHUNK_BYTES):
             await self._send_buffer()
 
@@ -86,9 +92,12 @@ class Upload:
         if self._sending:
             self._sending.cancel()
             await asyncio.gather(self._sending, return_exceptions=True)
-        if self._result is None:
+        if self._url and self._result is None:
             with suppress(AirsqlError):
                 await self._google.request_once("DELETE", self._url)
+
+    async def _begin(self, session: Callable[[], Awaitable[str]]) -> None:
+        self._url = await session()
 
     async def _wait_for_chunk(self) -> None:
         if self._sending:

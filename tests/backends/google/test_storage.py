@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import random
 import socket
+import threading
 from contextlib import asynccontextmanager
 
 import pyarrow as pa
@@ -50,6 +51,29 @@ async def test_an_export_starts_again_when_its_upload_session_is_gone(bucket, go
     google.fail("objects.upload", status=410, reason="gone")
     await ExportFile(FileRows(source), target).run(Attempt())
     assert (await load(str(target), conn_id=bucket.conn_id)).num_rows == 5000
+
+
+async def test_bytes_are_taken_while_an_upload_begins_and_arrive_in_order(bucket, google):
+    may_begin, pieces = threading.Event(), [NOISE.randbytes(NOISE.randrange(40_000)) for _ in range(40)]
+    google.before("objects.insert", lambda: may_begin.wait(10))
+    async with open_bucket(bucket.name, bucket.conn_id, Attempt()) as objects:
+        async with asyncio.timeout(5):
+            file = await objects.create("t.bin", "application/octet-stream")
+            for piece in pieces[:5]:
+                await file.write(piece)
+        may_begin.set()
+        for piece in pieces[5:]:
+            await file.write(piece)
+        await file.commit()
+    assert bucket.get("t.bin") == b"".join(pieces)
+
+
+@pytest.mark.parametrize("rows", [0, len(TABLE)])
+async def test_an_upload_that_may_not_begin_fails_the_export(bucket, google, rows):
+    google.fail("objects.insert", status=403, reason="forbidden", message="No entry")
+    with pytest.raises(AirsqlError, match="No entry"):
+        await export(bucket.put("t.csv", "old"), TABLE.slice(0, rows), conn_id=bucket.conn_id)
+    assert bucket.get("t.csv") == b"old"
 
 
 async def test_listing_follows_every_page(bucket, google):
