@@ -145,6 +145,7 @@ def cases(rows: int) -> dict[str, Case]:
     shuffle = f"CREATE TABLE shuffled AS {ALL} ORDER BY name; {KEYLESS.replace('source', 'shuffled')}"
     days = f"{KEYLESS}; CREATE TABLE days AS SELECT DISTINCT day FROM source"
     batch = f"{KEYED}; CREATE TABLE batch AS {ALL} ORDER BY name LIMIT {SMALL}"
+    guarded_groups = guarded_merges_reading_once(GROUPED)
     return {
         "create": Case("replace", "SELECT", {"CREATE TABLE AS": [FULL]}),
         "append": Case("append", f"{FULL} LIMIT 0", {"INSERT": [f"INSERT INTO target {ALL}"]}),
@@ -162,7 +163,8 @@ def cases(rows: int) -> dict[str, Case]:
         "joined-guarded-merge": Case("merge", days, guarded_merges(JOINED), JOINED, by_id),
         "grouped-merge": Case("merge", KEYLESS, grouped_merges(GROUPED), GROUPED, by_id),
         "shuffled-grouped-merge": Case("merge", shuffle, grouped_merges(GROUPED), GROUPED, by_id),
-        "grouped-guarded-merge": Case("merge", KEYLESS, guarded_merges_reading_once(GROUPED), GROUPED, by_id),
+        "grouped-guarded-merge": Case("merge", KEYLESS, guarded_groups, GROUPED, by_id),
+        "shuffled-grouped-guarded-merge": Case("merge", shuffle, guarded_groups, GROUPED, by_id),
         "small-merge": Case("merge", batch, merges(BATCH), BATCH, by_id),
     }
 
