@@ -18,6 +18,10 @@ from tests.support.postgres_servers import Standby
 from tests.support.waiting import eventually
 
 INSERT = "INSERT INTO done SELECT gate('a') RETURNING pg_backend_pid()"
+ROUTINE_IN_LATIN_1 = r"""
+DO $$ BEGIN EXECUTE format('CREATE FUNCTION f() RETURNS text LANGUAGE sql AS %L',
+    'SELECT set_config(''my.id'', ''a'', true) -- caf' || convert_from('\xe9', 'SQL_ASCII')); END $$
+"""
 TRIGGERER = """
 import asyncio, sys
 from airsql.triggers import JobTrigger
@@ -177,10 +181,68 @@ async def test_a_script_is_not_resumed_without_what_its_code_did_to_the_session(
     assert gates.done() == []
 
 
+@pytest.mark.parametrize(
+    ("change", "passing"),
+    [
+        ("CREATE TEMP TABLE done (task text)", "CREATE TEMP TABLE s () ON COMMIT DROP"),
+        ("SET search_path = app, public", "SET LOCAL search_path = public"),
+    ],
+)
+async def test_a_change_for_one_transaction_does_not_hide_what_the_session_lost(pg, gates, change, passing):
+    pg.rows("CREATE SCHEMA app; CREATE TABLE app.done (task text)")
+    script = f"""
+        DO $$ BEGIN {change}; END $$; BEGIN; {passing}; INSERT INTO app.done VALUES ('next'); COMMIT;
+        INSERT INTO done SELECT gate('a')
+    """
+    copy = await interrupt(gates, execute(pg.conn_id, script, autocommit=True))
+    with pytest.raises(AirsqlError, match="that its code made ended with its session"):
+        await copy.again()
+    assert gates.done() == []
+
+
+async def test_a_script_is_resumed_by_another_login_of_its_role(pg, gates, add_connection):
+    owner = role(pg, "SUPERUSER")["login"]
+    first, second = (role(pg, f"IN ROLE {owner}") | {"extra": {"options": f"-c role={owner}"}} for _ in "12")
+    conn_id = add_connection(first)
+    script = "INSERT INTO done VALUES ('first'); INSERT INTO done SELECT gate('last')"
+    copy = await interrupt(gates, execute(conn_id, script, autocommit=True))
+    add_connection(second, conn_id)
+    await Copy(copy.job, next_try(copy.checkpoint))
+    assert gates.done() == ["first", "last"]
+
+
+async def test_a_script_runs_but_is_not_resumed_where_routines_cannot_be_read(pg, gates, add_connection):
+    login = role(pg)
+    pg.rows(f"""
+        REVOKE pg_read_all_data FROM {login["login"]}; REVOKE SELECT ON pg_proc FROM PUBLIC;
+        GRANT SELECT ON open TO PUBLIC; GRANT CREATE ON DATABASE {login["schema"]} TO PUBLIC
+    """)
+    conn_id = add_connection(login)
+    await Copy(execute(conn_id, "INSERT INTO done VALUES ('a');" * 2, autocommit=True))
+    script = "INSERT INTO done VALUES ('b'); INSERT INTO done SELECT gate('c')"
+    copy = await interrupt(gates, execute(conn_id, script, autocommit=True))
+    with pytest.raises(AirsqlError, match="cannot be resumed"):
+        await copy.again()
+    assert gates.done() == ["a", "a", "b"]
+
+
+async def test_a_script_runs_beside_a_routine_whose_text_is_not_utf8(pg, add_connection):
+    name = f"{pg.database}_ascii"
+    pg.rows(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING 'SQL_ASCII' LOCALE 'C'")
+    conn_id = add_connection(pg.connection | {"schema": name})
+    script = "CREATE TABLE t (n int); INSERT INTO t VALUES (1) RETURNING n"
+    try:
+        await Copy(execute(conn_id, ROUTINE_IN_LATIN_1))
+        assert (await Copy(execute(conn_id, script, autocommit=True))).results[0].rows == [(1,)]
+    finally:
+        pg.rows(f"DROP DATABASE {name} WITH (FORCE)")
+
+
 async def test_a_script_is_resumed_after_changes_that_ended_with_their_transaction(pg, gates):
     script = """
         DO $$ BEGIN SET LOCAL search_path = public; INSERT INTO done VALUES ('block'); END $$;
-        BEGIN; SET LOCAL timezone = 'Asia/Tokyo'; CREATE TEMP TABLE s ON COMMIT DROP AS SELECT 1; COMMIT;
+        BEGIN; SET LOCAL timezone = 'Asia/Tokyo'; CREATE TEMP TABLE s ON COMMIT DROP AS SELECT 1;
+        CREATE TEMPORARY TABLE IF NOT EXISTS "Keyed" (id serial PRIMARY KEY) ON COMMIT DROP; COMMIT;
         INSERT INTO done SELECT gate('last')
     """
     copy = await interrupt(gates, execute(pg.conn_id, script, autocommit=True))

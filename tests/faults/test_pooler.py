@@ -110,6 +110,14 @@ async def test_what_needs_one_session_across_transactions_is_refused(pg, gates, 
     assert gates.done() == ["precious"]
 
 
+@pytest.mark.parametrize("script", ["VACUUM done", "INSERT INTO done VALUES ('a'); VACUUM done"])
+async def test_another_clients_leftover_setting_is_not_taken_for_the_scripts(pg, gates, pooled, script):
+    with psycopg.connect(pooled.dsn(pg.database)) as other:
+        other.execute("SET extra_float_digits = 3")
+    await Copy(execute(pooled.conn_id, script, autocommit=True))
+    assert pg.rows("SELECT pg_stat_get_vacuum_count('done'::regclass)") == [(1,)]
+
+
 async def test_a_later_copy_takes_over_through_the_pooler(gates, pooled):
     first = Copy(execute(pooled.conn_id, "SAVEPOINT needs_its_client; INSERT INTO done SELECT gate('a')"))
     old = await eventually(gates.pids)

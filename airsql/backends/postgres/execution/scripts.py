@@ -60,7 +60,8 @@ class _ScriptRun:
         self._needs_one_session = need_one_session(units) or not all(unit.commits for unit in units)
         self._leases = AsyncExitStack()
         self._has_settings = self._lacks_temporary = self._session_differs = False
-        self._watched_settings: list[str] = []
+        self._as_found = ""
+        """The digest of a pooler's session before the script used it. Other clients leave settings there."""
         self._has_run = False
         """Whether the latest unit was executed, as opposed to found in the receipts."""
 
@@ -69,10 +70,12 @@ class _ScriptRun:
             self.attempt.leave_the_worker()
         async with self._leases:
             await self._take_new_session()
+            self._watch = session_state.Watch(self.pg, self.script)
             return await self._run(self.units)
 
     async def _take_new_session(self) -> None:
         await self._leases.aclose()
+        self._as_found = ""
         self.pg = await self._leases.enter_async_context(self.database.session())
 
     async def _run(self, units: list[Unit]) -> Outcome:
@@ -98,12 +101,14 @@ class _ScriptRun:
     async def _restore_session(self, unit: Unit, outcome: Outcome) -> None:
         """Give later units the settings of one that an earlier run committed, and note what they lack."""
         self._lacks_temporary |= unit.leaves_temporary
+        # A setting for this unit's transaction alone may hide a difference that outlasts it.
+        may_hide = self._session_differs and unit.every_setting != unit.settings
         self._session_differs, before = False, outcome.facts.get(_SESSION)
         if (unit.settings or before) and not self._lacks_temporary:
             # At negative positions, none of them counts as a statement whose rows are wanted.
             again = Unit(dict(enumerate(unit.every_setting, -len(unit.every_setting))))
             now = await self._without_receipt(again)
-            self._session_differs = before not in (None, now.facts.get(_SESSION))
+            self._session_differs = may_hide or before not in (None, now.facts.get(_SESSION))
 
     async def _without_receipt(self, unit: Unit) -> Outcome:
         await begin(self.pg, unit.opening)
@@ -170,9 +175,9 @@ class _ScriptRun:
         self.attempt.leave_the_worker()
         (statement,) = unit.statements.values()
         if self.pg.holds_server:
-            before = await self._session_digest(Unit())
+            if self._as_found:
+                self._has_settings |= self._as_found != await self._watch.digest(self.pg)
             await self._take_new_session()
-            self._has_settings |= before != await self._session_digest(Unit())
         if self.pg.is_pooled and self._has_settings:
             raise AirsqlError(
                 f"Connection {self.conn_id!r} goes through a pooler, so the script's settings cannot reach a "
@@ -209,6 +214,8 @@ class _ScriptRun:
 
     async def _statements(self, unit: Unit) -> Outcome:
         self._start()
+        if self._needs_one_session and self.pg.holds_server and not self._as_found:
+            self._as_found = await self._watch.digest(self.pg)
         results: list[Result] = []
         count = None
         unwanted = _UNWANTED_BYTES if self.attempt.place is Place.TRIGGERER else math.inf
@@ -227,13 +234,8 @@ class _ScriptRun:
             await server_settings.keep_text_intact(self.pg)
         outcome = Outcome(results, {"row_count": count})
         if self._needs_one_session and unit is not self.units[-1]:
-            outcome.facts[_SESSION] = await self._session_digest(unit)
+            outcome.facts[_SESSION] = await self._watch.digest(self.pg, unit.statements.values())
         return outcome
-
-    async def _session_digest(self, unit: Unit) -> str:
-        if not self._watched_settings:
-            self._watched_settings = await session_state.watched_settings(self.pg, self.script)
-        return await session_state.digest(self.pg, self._watched_settings, unit.statements.values())
 
     def _messages(self, unit: Unit) -> Iterator[tuple[list[int], bool]]:
         """Yield the positions of each round trip's statements, and whether its rows are wanted.

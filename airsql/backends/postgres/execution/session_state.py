@@ -6,6 +6,7 @@ A retry repeats the script's own SET statements. It cannot repeat what a block, 
 from __future__ import annotations
 
 import re
+import uuid
 from collections.abc import Iterable
 
 import anyio.to_thread
@@ -22,30 +23,65 @@ _BUILT_IN = (
 )
 # No catalog lists custom settings, so their names are sought in the code that could set them.
 _CUSTOM = re.compile(r"\b(?:set_config\s*\(\s*'+|SET\s+(?:SESSION\s+)?\"?)(\w+\.[\w.]+)", re.IGNORECASE)
+_MAY_READ_ROUTINES = "SELECT pg_catalog.has_column_privilege('pg_catalog.pg_proc', 'prosrc', 'SELECT')"
+# These are bytes, since the text in a SQL_ASCII database need not be UTF-8.
 _ROUTINES = r"""
-SELECT prosrc FROM pg_catalog.pg_proc WHERE oid >= 16384 AND prosrc ~* 'set_config|set\s+(session\s+)?"?\w+\.'
+SELECT pg_catalog.convert_to(prosrc, pg_catalog.getdatabaseencoding()) FROM pg_catalog.pg_proc
+WHERE oid >= 16384 AND prosrc ~* 'set_config|set\s+(session\s+)?"?\w+\.'
 """
 _DIGEST = """
 SELECT pg_catalog.encode(pg_catalog.sha256(pg_catalog.convert_to(ROW(
-    current_user, session_user,
+    pg_catalog.current_setting('role'), nullif(session_user, $2::name),
     ARRAY(SELECT name || '=' || value
           FROM pg_catalog.unnest($1::text[]) name, pg_catalog.current_setting(name, true) value
           WHERE value <> ''),
-    ARRAY(SELECT relname FROM pg_catalog.pg_class
-          WHERE $2 AND pg_catalog.pg_my_temp_schema() <> 0 AND relnamespace = pg_catalog.pg_my_temp_schema())
+    ARRAY(SELECT relname FROM pg_catalog.pg_class c
+          WHERE pg_catalog.pg_my_temp_schema() <> 0 AND relnamespace = pg_catalog.pg_my_temp_schema()
+            AND relkind NOT IN ('i', 'I') AND relname <> ALL ($3::text[]) AND NOT EXISTS (
+                SELECT FROM pg_catalog.pg_depend
+                WHERE (classid, objid) = (c.tableoid, c.oid) AND deptype IN ('a', 'i')))
 )::text, 'UTF8')), 'hex')
 """
 _DROPS_AT_COMMIT = re.compile(r"ON\s+COMMIT\s+DROP", re.IGNORECASE)
+_NEW_TABLE = re.compile(
+    r'\bTABLE\s+(?:IF\s+NOT\s+EXISTS\s+)?(?:pg_temp\.)?(?:"([^"]+)"|(\w+))', re.IGNORECASE
+)
 
 
-async def watched_settings(pg: Session, script: Script) -> list[str]:
-    """Return the names of the settings that a script's later statements may rely on."""
-    code = [*script.statements, *(source for (source,) in await pg.fetch(_ROUTINES))]
-    custom = await anyio.to_thread.run_sync(lambda: {n.lower() for sql in code for n in _CUSTOM.findall(sql)})
-    return [*_BUILT_IN, *sorted(custom)]
+class Watch:
+    """Takes the digests of one run of a script.
+
+    :param pg: The run's first session, before any of the script has run there.
+    """
+
+    def __init__(self, pg: Session, script: Script) -> None:
+        self._script = script
+        # The next run may have another login for the same role.
+        self._login = getattr(pg.get_settings(), "session_authorization", "")
+        self._settings: list[str] = []
+        self._mark = ""
+
+    async def digest(self, pg: Session, statements: Iterable[str] = ()) -> str:
+        """Return a digest of the session's role, settings and temporary tables, after some statements."""
+        self._settings = self._settings or await self._watched_settings(pg)
+        passing = await anyio.to_thread.run_sync(_dropped_at_commit, statements)
+        return f"{await pg.fetchval(_DIGEST, self._settings, self._login, passing)}{self._mark}"
+
+    async def _watched_settings(self, pg: Session) -> list[str]:
+        """Return the names of the settings that the script's later statements may rely on."""
+        sources = []
+        if await pg.fetchval(_MAY_READ_ROUTINES):
+            sources = [source.decode(errors="replace") for (source,) in await pg.fetch(_ROUTINES)]
+        else:
+            # A routine could set anything unseen, so no other run may find its session the same.
+            self._mark = uuid.uuid4().hex
+        code = [*self._script.statements, *sources]
+        custom = await anyio.to_thread.run_sync(lambda: {n.lower() for s in code for n in _CUSTOM.findall(s)})
+        return [*_BUILT_IN, *sorted(custom)]
 
 
-async def digest(pg: Session, settings: list[str], statements: Iterable[str]) -> str:
-    """Return a digest of the session's role, settings and temporary tables, after some statements."""
-    keeps_temporary = not any(map(_DROPS_AT_COMMIT.search, statements))
-    return str(await pg.fetchval(_DIGEST, settings, keeps_temporary))
+def _dropped_at_commit(statements: Iterable[str]) -> list[str]:
+    """Name the tables that some statements make ON COMMIT DROP."""
+    parts = (part for sql in statements if _DROPS_AT_COMMIT.search(sql) for part in sql.split(";"))
+    tables = (_NEW_TABLE.search(part) for part in parts if _DROPS_AT_COMMIT.search(part))
+    return [table[1] or table[2].lower() for table in tables if table]
