@@ -165,12 +165,16 @@ async def test_a_script_is_not_resumed_without_its_temporary_table(pg, gates):
         "DO $$ BEGIN CREATE TEMP TABLE done (task text); END $$",
         "CALL set_zone()",
         "INSERT INTO app.done SELECT set_tenant()",
+        "INSERT INTO app.done SELECT set_atomically()",
+        "DO $$ BEGIN PERFORM set_config('my.' || lower('X'), 'a', false); END $$",
+        "DO $$ BEGIN EXECUTE format('SET %s = 1', 'my.x'); END $$",
         "INSERT INTO app.done SELECT set_config('my.tenant', 'a', false)",
     ],
 )
 async def test_a_script_is_not_resumed_without_what_its_code_did_to_the_session(pg, gates, change):
     pg.rows("""
         CREATE SCHEMA app; CREATE TABLE app.done (task text);
+        CREATE FUNCTION set_atomically() RETURNS text BEGIN ATOMIC SELECT set_config('my.n', 'a', false); END;
         CREATE PROCEDURE set_zone() LANGUAGE sql AS $$SET timezone = 'Asia/Tokyo'$$;
         CREATE FUNCTION set_tenant() RETURNS text LANGUAGE sql AS $$SELECT set_config('my.id', 'a', false)$$
     """)

@@ -136,7 +136,7 @@ async def test_a_later_copy_takes_over_through_the_pooler(gates, pooled):
         ("SET search_path = public; SET ROLE NONE; SELECT public.switch_tenant()", {}),
         ("SELECT public.switch_tenant(); RESET ALL", {"autocommit": True}),
         ("DO $$ BEGIN PERFORM public.switch_tenant(); END $$", {"autocommit": True}),
-        ("VACUUM t; SELECT public.switch_tenant(); VACUUM t", {"autocommit": True}),
+        ("VACUUM t; SELECT 1; VACUUM t; SELECT public.switch_tenant()", {"autocommit": True}),
     ],
 )
 async def test_the_poolers_own_settings_outlast_every_task(pg, add_connection, meddling, terms):

@@ -23,11 +23,16 @@ _BUILT_IN = (
 )
 # No catalog lists custom settings, so their names are sought in the code that could set them.
 _CUSTOM = re.compile(r"\b(?:set_config\s*\(\s*'+|SET\s+(?:SESSION\s+)?\"?)(\w+\.[\w.]+)", re.IGNORECASE)
+_COMPUTED = re.compile(
+    r"""\bset_config\s*\((?!\s*'+[\w.]+'+(::\w+)?\s*,)|'SET\s+(SESSION\s+)?[\w.]*['%]""", re.IGNORECASE
+)
 _MAY_READ_ROUTINES = "SELECT pg_catalog.has_column_privilege('pg_catalog.pg_proc', 'prosrc', 'SELECT')"
 # These are bytes, since the text in a SQL_ASCII database need not be UTF-8.
 _ROUTINES = r"""
-SELECT pg_catalog.convert_to(prosrc, pg_catalog.getdatabaseencoding()) FROM pg_catalog.pg_proc
-WHERE oid >= 16384 AND prosrc ~* 'set_config|set\s+(session\s+)?"?\w+\.'
+SELECT pg_catalog.convert_to(code, pg_catalog.getdatabaseencoding()),
+       EXISTS (SELECT FROM pg_catalog.pg_depend WHERE (classid, objid, deptype) = (p.tableoid, p.oid, 'e'))
+FROM pg_catalog.pg_proc p, coalesce(nullif(prosrc, ''), pg_catalog.pg_get_functiondef(oid)) code
+WHERE oid >= 16384 AND code ~* 'set_config|set\s+(session\s+)?"?\w+\.|''set\s'
 """
 _DIGEST = """
 SELECT pg_catalog.encode(pg_catalog.sha256(pg_catalog.convert_to(ROW(
@@ -69,15 +74,21 @@ class Watch:
 
     async def _watched_settings(self, pg: Session) -> list[str]:
         """Return the names of the settings that the script's later statements may rely on."""
-        sources = []
-        if await pg.fetchval(_MAY_READ_ROUTINES):
-            sources = [source.decode(errors="replace") for (source,) in await pg.fetch(_ROUTINES)]
-        else:
-            # A routine could set anything unseen, so no other run may find its session the same.
+        may_read = await pg.fetchval(_MAY_READ_ROUTINES)
+        routines = await pg.fetch(_ROUTINES) if may_read else []
+        custom, is_computed = await anyio.to_thread.run_sync(_custom_settings, self._script, routines)
+        if is_computed or not may_read:
+            # Anything could be set unseen, so no other run may find its session the same.
             self._mark = uuid.uuid4().hex
-        code = [*self._script.statements, *sources]
-        custom = await anyio.to_thread.run_sync(lambda: {n.lower() for s in code for n in _CUSTOM.findall(s)})
-        return [*_BUILT_IN, *sorted(custom)]
+        return [*_BUILT_IN, *custom]
+
+
+def _custom_settings(script: Script, routines: Iterable[tuple[bytes, bool]]) -> tuple[list[str], bool]:
+    """Name the custom settings that the code can set, and tell if the user's own computes a name."""
+    code = [(sql, False) for sql in script.statements]
+    code += [(source.decode(errors="replace"), is_extension) for source, is_extension in routines]
+    names = {name.lower() for sql, _ in code for name in _CUSTOM.findall(sql)}
+    return sorted(names), any(_COMPUTED.search(sql) for sql, is_extension in code if not is_extension)
 
 
 def _dropped_at_commit(statements: Iterable[str]) -> list[str]:

@@ -13,9 +13,8 @@ from airsql.backends.postgres.write.catalog import PgRelation
 
 _REFERENCES = "pg_catalog.pg_constraint k WHERE contype = 'f' AND confrelid = {oid} AND conrelid <> {oid}"
 _OBSTACLES = f"""
-SELECT format('the publication %I leaves out TRUNCATE', pubname) FROM pg_catalog.pg_publication
-JOIN pg_catalog.pg_publication_tables USING (pubname)
-WHERE NOT pubtruncate AND (schemaname, tablename) = ($1, $2)
+SELECT format('the publication %I has the table', pubname)
+FROM pg_catalog.pg_publication_tables WHERE (schemaname, tablename) = ($1, $2)
 UNION ALL SELECT format('%s refers to the table and has another owner', conrelid::regclass) FROM {_REFERENCES}
   AND NOT pg_has_role((SELECT relowner FROM pg_catalog.pg_class WHERE oid = conrelid), 'USAGE')
 UNION ALL SELECT 'the role may not truncate the table' WHERE NOT has_table_privilege({{oid}}::oid, 'TRUNCATE')

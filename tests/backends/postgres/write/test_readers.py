@@ -193,7 +193,7 @@ async def test_a_task_that_loses_the_lock_after_its_commit_fails_and_says_so(des
     [
         ("CREATE TABLE heir () INHERITS (t)", "partitions or children"),
         ("CREATE TABLE child (v text REFERENCES t (v))", "child refers to the table and has another owner"),
-        ("CREATE PUBLICATION p FOR TABLE t WITH (publish = 'insert')", "publication p leaves out TRUNCATE"),
+        ("CREATE PUBLICATION p FOR TABLE t", "publication p has the table"),
     ],
 )
 async def test_a_rewrite_whose_rows_could_not_be_frozen_is_refused(as_role, pg, setup, cause):
