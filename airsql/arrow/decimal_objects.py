@@ -1,4 +1,4 @@
-"""Between Arrow's decimals and Python's ``Decimal`` objects, by way of text, which is the quickest."""
+"""Between Arrow's decimals and Python's ``Decimal`` objects, by way of 64-bit integers or else of text."""
 
 from __future__ import annotations
 
