@@ -149,9 +149,13 @@ class Receipts:
 
     async def remove(self, operation: str) -> None:
         """Withdraw a receipt that is known to be there."""
+        async with self._using(self._found_in.get(operation, self._table)):
+            await self._pg.execute(self.removal(operation))
+
+    def removal(self, operation: str) -> str:
+        """Return the statement that withdraws a receipt."""
         table = self._found_in.get(operation, self._table)
-        async with self._using(table):
-            await self._pg.execute(f"DELETE FROM {table} WHERE operation = $1", operation)
+        return f"DELETE FROM {table} WHERE operation = {quoted(operation)}"
 
     async def prune(self, days: float) -> None:
         """Remove some old receipts, after the commit. Each write adds one and removes up to a hundred."""

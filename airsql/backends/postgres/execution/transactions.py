@@ -24,6 +24,7 @@ from airsql.backends.postgres.client.driver import Session
 from airsql.backends.postgres.client.naming import lock_id
 from airsql.backends.postgres.execution import moved_receipts
 from airsql.backends.postgres.execution.following import Follower, sent_lock, terminations
+from airsql.backends.postgres.execution.guarding import Mark
 from airsql.backends.postgres.execution.program import RECORD_SETTING, Keeping, Program
 from airsql.backends.postgres.execution.queues import OWN_TIMEOUT, PostponedError, Queueing, time_limit
 from airsql.backends.postgres.execution.receipts import Receipts
@@ -88,7 +89,8 @@ class Transaction:
     :param terminations: What a follower needs to tell why the transaction ended.
     :param failure: Why this try's program for the operation was rolled back, if it was.
     :param wrote: Set it after a write that Postgres may not notice, as to a foreign table.
-    :param commit: Is given the SQL that commits the client's work, and sends it in place of the runner.
+    :param guarded_commit: Is given the SQL that commits the client's work, and sends it in place of the
+        runner. It must then remove the mark.
     """
 
     pg: Session
@@ -99,7 +101,7 @@ class Transaction:
     terminations: list[int]
     failure: Failure | None = None
     wrote: bool = False
-    commit: Callable[[str], Awaitable[None]] | None = None
+    guarded_commit: Callable[[str, Mark], Awaitable[None]] | None = None
 
     @property
     def can_run_programs(self) -> bool:
@@ -216,6 +218,7 @@ class TransactionRunner:
             self._dismissed.add(found.written_at)
             transaction.failure = found.record.failure
             return None
+        await Mark(transaction.receipts, operation).refuse_if_left(transaction.pg)
         await end(transaction.pg, "ROLLBACK")
         if found.record.try_id == self._checkpoint.id:
             await self._prune(transaction)
@@ -236,8 +239,15 @@ class TransactionRunner:
         if role != self._role:
             await pg.execute("SET CONSTRAINTS ALL IMMEDIATE")
             await switch_role(pg, role, self._role)
-        await transaction.receipts.add(operation, outcome, self._checkpoint, *self._replaced(operation))
-        await (transaction.commit or pg.execute)(_ending(pg, "COMMIT"))
+        add = partial(
+            transaction.receipts.add, operation, outcome, self._checkpoint, *self._replaced(operation)
+        )
+        if transaction.guarded_commit:
+            await add((mark := Mark(transaction.receipts, operation)).name)
+            await transaction.guarded_commit(_ending(pg, "COMMIT"), mark)
+        else:
+            await add()
+            await end(pg, "COMMIT")
         await self._prune(transaction)
         return outcome
 

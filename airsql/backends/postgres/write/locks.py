@@ -30,7 +30,7 @@ WHERE pid = {pid} AND datname = pg_catalog.current_database()
 """
 # Of another role's session only the snapshot can be seen, and not its isolation level.
 _SNAPSHOTS = """
-SELECT pid, usename, backend_xmin FROM pg_catalog.pg_stat_activity
+SELECT FROM pg_catalog.pg_stat_activity
 WHERE datname = pg_catalog.current_database() AND pid <> pg_catalog.pg_backend_pid()
   AND backend_xmin IS NOT NULL AND usesysid IS NOT NULL AND pid NOT IN (
     SELECT pid FROM pg_catalog.pg_locks

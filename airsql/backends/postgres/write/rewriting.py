@@ -5,12 +5,13 @@ that has moved looks NULL to them. So such a write commits only while no other s
 
 Nothing can keep a session from taking one during the commit itself. A second session therefore queues for the
 table's lock beforehand, and so gets it ahead of any such reader. If it finds one, it has the rows frozen.
+If it finds none, it needs no further word from its client.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ import asyncpg
 
 from airsql.backends.postgres.client.driver import Session
 from airsql.backends.postgres.client.server_settings import FOR_LOADS
+from airsql.backends.postgres.execution.guarding import Mark
 from airsql.backends.postgres.execution.transactions import READ_COMMITTED, begin
 from airsql.backends.postgres.write import altering, freezing
 from airsql.backends.postgres.write.locks import FORGET_ACTIVITY, has_rows
@@ -34,10 +36,7 @@ _STANDBYS = """
 SELECT FROM pg_catalog.pg_stat_replication JOIN pg_catalog.pg_stat_activity USING (pid) WHERE datid IS NULL
 """
 _QUEUED = "SELECT FROM pg_catalog.pg_locks WHERE pid = {pid} AND relation = {oid} AND NOT granted"
-_OLDER = """
-SELECT pg_catalog.string_agg(pg_catalog.format('pid %s (user %s)', pid, usename), ', ') FROM ({others}) others
-WHERE pg_catalog.age(backend_xmin) >= pg_catalog.age('{xid}'::xid)
-"""
+_OLDER = "{others} AND pg_catalog.age(backend_xmin) >= pg_catalog.age('{xid}'::xid)"
 _GUARDING = f"{READ_COMMITTED}; {FOR_LOADS}; SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0"
 _LOOKS, _PAUSE = 10, 0.02
 _LOGIN_SECONDS = 5
@@ -77,48 +76,50 @@ async def wait_for_snapshots(writer: PostgresWriter, plan: Plan) -> None:
     raise altering.giving_up(obstacle, limit)
 
 
-def committing(writer: PostgresWriter, plan: Plan) -> Callable[[str], Awaitable[None]] | None:
+def committing(writer: PostgresWriter, plan: Plan) -> Callable[[str, Mark], Awaitable[None]] | None:
     """Return what must send the write's COMMIT, if the table was rewritten."""
     obstacle = _obstacle(writer, plan)
     return partial(_commit, writer, obstacle) if obstacle else None
 
 
-async def _commit(writer: PostgresWriter, obstacle: str, commit: str) -> None:
+async def _commit(writer: PostgresWriter, obstacle: str, commit: str, mark: Mark) -> None:
     pg, table, has_committed = writer.session, writer.write.table, False
     xid = await pg.fetchval("SELECT pg_catalog.pg_current_xact_id()::xid::text")
+    older, all_clear = _OLDER.format(others=writer.lock.other_snapshots, xid=xid), f"{mark.removal}; COMMIT"
     try:
         async with _second_session(writer, obstacle) as guard:
-            pid = await guard.fetchval("SELECT pg_catalog.pg_backend_pid()")
-            others = f"{writer.lock.other_snapshots} AND pid <> {pid}"
-            async with _next_in_line(writer, guard, pid):
+            pid = await guard.fetchval(f"SELECT pg_catalog.pg_backend_pid() FROM ({mark.holding}) held")
+            guarding = partial(_commit_unless, guard, older, all_clear, first=f"LOCK {writer.target};")
+            async with _next_in_line(writer, guarding, pid) as is_clear:
+                others = f"{writer.lock.other_snapshots} AND pid <> {pid}"
                 if not (has_committed := await _commit_unless(pg, others, commit)):
                     raise TransientError(obstacle)
-            if sessions := await _lasting(guard, _OLDER.format(others=others, xid=xid)):
-                writer.attempt.log.info("Freezing the rows of %s for the snapshots of %s.", table, sessions)
-                await freezing.freeze(guard, writer.relation)
-            await guard.execute("COMMIT")
+                if not await is_clear:
+                    writer.attempt.log.info("Freezing the rows of %s for an older snapshot.", table)
+                    await freezing.freeze(guard, writer.relation)
+                    await guard.execute(all_clear)
     except AirsqlError as error:
         if not has_committed:
             raise
         raise AirsqlError(
-            f"{table} was written, but a backup or a REPEATABLE READ transaction that began during the "
-            f"commit may see it as empty, so run any such again. The session that guards them failed. {error}"
+            f"{table} was written, but {mark.advice}\nThe session that guards them failed. {error}"
         ) from error
 
 
 @asynccontextmanager
-async def _next_in_line(writer: PostgresWriter, guard: Session, pid: int) -> AsyncIterator[None]:
-    """Keep a session queued for the table's lock during the block, and wait until it has the lock."""
-    locking = asyncio.create_task(guard.execute(f"LOCK {writer.target}"))
+async def _next_in_line(
+    writer: PostgresWriter, work: Callable[[], Coroutine[None, None, bool]], pid: int
+) -> AsyncIterator[Awaitable[bool]]:
+    """Start work that begins with the table's lock, and run the block once its session is queued for that."""
+    working = asyncio.create_task(work())
     try:
         while not await has_rows(writer.session, _QUEUED.format(pid=pid, oid=writer.relation.oid)):
-            if (await asyncio.wait([locking], timeout=_PAUSE))[0]:
-                locking.result()
-        yield
-        await locking
+            if (await asyncio.wait([working], timeout=_PAUSE))[0]:
+                working.result()
+        yield working
     finally:
-        locking.cancel()
-        await asyncio.gather(locking, return_exceptions=True)
+        working.cancel()
+        await asyncio.gather(working, return_exceptions=True)
 
 
 @asynccontextmanager
@@ -135,9 +136,12 @@ async def _second_session(writer: PostgresWriter, obstacle: str) -> AsyncIterato
         yield guard
 
 
-async def _commit_unless(pg: Session, query: str, commit: str) -> bool:
-    """Commit in the same message that finds a query empty. Tell whether it soon was."""
-    look = f"SAVEPOINT airsql_look; {FORGET_ACTIVITY}; SELECT 1 / (NOT EXISTS ({query}))::int"
+async def _commit_unless(pg: Session, query: str, commit: str, first: str = "") -> bool:
+    """Commit in the same message that finds a query empty. Tell whether it soon was.
+
+    :param first: SQL that begins the message.
+    """
+    look = f"{first} SAVEPOINT airsql_look; {FORGET_ACTIVITY}; SELECT 1 / (NOT EXISTS ({query}))::int"
     for _ in range(_LOOKS):
         try:
             await pg.execute(f"{look}; {commit}")
@@ -149,13 +153,3 @@ async def _commit_unless(pg: Session, query: str, commit: str) -> bool:
         else:
             return True
     return False
-
-
-async def _lasting(pg: Session, query: str) -> str | None:
-    """Return the sessions that a query names, unless they soon end, as short statements do."""
-    for _ in range(_LOOKS):
-        await pg.execute(FORGET_ACTIVITY)
-        if not (sessions := await pg.fetchval(query)):
-            return None
-        await anyio.sleep(_PAUSE)
-    return str(sessions)

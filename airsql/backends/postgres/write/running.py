@@ -108,5 +108,5 @@ class WriteRun:
         done = await statements.finish(await self._use(writer))
         if isinstance(done, Program) and not transaction.can_run(done):
             needs_its_client()
-        transaction.commit = writer.commit
+        transaction.guarded_commit = writer.guarded_commit
         return done

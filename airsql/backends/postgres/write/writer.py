@@ -16,6 +16,7 @@ from airsql.backends.postgres import composites, conversions, temporary
 from airsql.backends.postgres.client import errors
 from airsql.backends.postgres.client.describing import names_and_types
 from airsql.backends.postgres.client.driver import Session
+from airsql.backends.postgres.execution.guarding import Mark
 from airsql.backends.postgres.execution.queues import Queueing
 from airsql.backends.postgres.execution.workspace import Workspace, fitted
 from airsql.backends.postgres.write import (
@@ -91,8 +92,8 @@ class PostgresWriter(Writer):
         self.another_session = database.session
         self.lock = locks.WriteLock(pg, None if statements.failure else queueing)
         self.restarts = restarts
-        self.commit: Callable[[str], Awaitable[None]] | None = None
-        """Sends the COMMIT, if the write has something to do in the same message."""
+        self.guarded_commit: Callable[[str, Mark], Awaitable[None]] | None = None
+        """Sends the COMMIT, if the write has rewritten its table."""
         self._stages: list[str] = []
         self.composites: composites.Members = {}
         self._old_types: dict[str, str] = {}
@@ -237,7 +238,7 @@ class PostgresWriter(Writer):
             )
         if self._stages:
             await self.execute(f"DROP TABLE IF EXISTS {', '.join(self._stages)}")
-        self.commit = rewriting.committing(self, plan)
+        self.guarded_commit = rewriting.committing(self, plan)
         return facts
 
     async def stage(self, rows: str) -> str:

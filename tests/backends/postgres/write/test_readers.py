@@ -2,7 +2,7 @@
 
 import asyncio
 import subprocess
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
 from functools import partial
 
 import psycopg
@@ -10,14 +10,20 @@ import pytest
 
 from airsql.errors import AirsqlError
 from airsql.model.write import THIS
+from airsql.runtime.attempt import Checkpoint
 from tests.support.gates import Gates
+from tests.support.postgres_relay import Relay
 from tests.support.postgres_servers import Standby
 
 OLD = [(1, "a"), (2, "b")]
 AT_GATE = "EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'gate w')"
 WAITED = "SELECT gate('w') IS NOT NULL"
 WAITING = "pg_locks WHERE relation = 't'::regclass AND NOT granted"
+GUARDS = "pg_locks WHERE relation = 't'::regclass AND mode = 'AccessExclusiveLock'"
 RETYPING = "SELECT 'x' AS id, 'c' AS v"
+RETYPED = (
+    "(SELECT atttypid = 'text'::regtype FROM pg_attribute WHERE attrelid = 't'::regclass AND attnum = 1)"
+)
 
 
 @contextmanager
@@ -86,14 +92,14 @@ async def test_a_rewrite_gives_way_to_a_snapshot_taken_while_its_receipt_is_writ
 
 
 @asynccontextmanager
-async def during_the_commit(desk, pg, until, source=RETYPING):
-    """Run the block while a replace is in its COMMIT. The block gets a function that lets it end."""
+async def during_the_commit(desk, pg, until, source=RETYPING, mode="replace", **options):
+    """Run the block while a write is in its COMMIT. The block gets a function that lets it end."""
     gates = Gates(pg)
     # A cursor WITH HOLD runs its query inside the COMMIT.
     body = "BEGIN EXECUTE $q$DECLARE c CURSOR WITH HOLD FOR SELECT gate('w')$q$; RETURN true; END"
     pg.rows(f"CREATE FUNCTION hold() RETURNS bool LANGUAGE plpgsql AS $${body}$$")
     pg.rows("GRANT SELECT ON open TO PUBLIC")
-    writing = asyncio.create_task(desk.write(source, "replace", checks=["SELECT hold()"]))
+    writing = asyncio.create_task(desk.write(source, mode, checks=["SELECT hold()"], **options))
     await until(AT_GATE)
 
     async def finish():
@@ -179,13 +185,52 @@ async def test_rows_are_frozen_under_forced_row_security(as_role, role, pg, unti
     assert pg.rows("SELECT relforcerowsecurity FROM pg_class WHERE relname = 't'") == [(True,)]
 
 
-async def test_a_task_that_loses_the_lock_after_its_commit_fails_and_says_so(desk, pg, until):
-    desk.create(rows=OLD)
-    async with during_the_commit(desk, pg, until) as finish:
+async def test_a_task_that_loses_its_guard_fails_until_its_advice_is_followed(desk, pg, until):
+    desk.create("id int, v text", OLD)
+    source = "SELECT 3::int8 AS id, 'c' AS v"
+    retry = partial(desk.write, source, "append", on_schema_change="evolve")
+    options = {"on_schema_change": "evolve", "checkpoint": Checkpoint(key="k")}
+    async with during_the_commit(desk, pg, until, source, "append", **options) as finish:
         assert pg.rows(f"SELECT pg_terminate_backend(pid) FROM {WAITING}") == [(True,)]
         with pytest.raises(AirsqlError, match="was written, but a backup"):
             await finish()
+    for _ in range(2):
+        with pytest.raises(AirsqlError, match=r"was written at .* a backup") as failure:
+            await retry(checkpoint=Checkpoint(key="k"))
+    pg.rows(str(failure.value).rpartition(": ")[2])
+    assert (await retry(checkpoint=Checkpoint(key="k"))).facts["row_count"] == 1
+    assert desk.rows() == [*OLD, (3, "c")]
+
+
+@pytest.mark.parametrize("has_backup", [True, False])
+async def test_a_rewrite_that_never_hears_of_its_commit_is_green_only_if_no_snapshot_began(
+    desk, connect, pg, until, has_backup
+):
+    desk.create(rows=OLD)
+    with ExitStack() as stack:
+        async with Relay(pg.server.port, hold=b"\x0bCOMMIT\x00") as relay:
+            remote = connect({"port": relay.port}, sslmode="disable")
+            async with during_the_commit(remote, pg, until, checkpoint=Checkpoint(key="k")):
+                if has_backup:
+                    stack.enter_context(snapshot(pg))
+                pg.rows("INSERT INTO open VALUES ('statements')")
+                await until(f"{RETYPED} AND ({has_backup} OR NOT EXISTS (SELECT FROM {GUARDS}))")
+                await relay.__aexit__()
+        with pytest.raises(AirsqlError, match="a backup") if has_backup else nullcontext():
+            await desk.write("SELECT 1 / 0", "replace", checkpoint=Checkpoint(key="k"))
     assert desk.rows() == [("x", "c")]
+
+
+async def test_a_second_copy_of_a_rewrite_waits_for_the_guard_of_the_first(desk, pg, until):
+    desk.create(rows=OLD)
+    async with during_the_commit(desk, pg, until, checkpoint=Checkpoint(key="k")) as finish:
+        with snapshot(pg) as reader:
+            finishing = asyncio.create_task(finish())
+            await until(RETYPED)
+            copy = await desk.write("SELECT 1 / 0", "replace", checkpoint=Checkpoint(key="k"))
+            rows = (await asyncio.to_thread(reader.execute, "TABLE t")).fetchall()
+            assert (copy.facts["row_count"], rows) == (1, [("x", "c")])
+            await finishing
 
 
 @pytest.mark.parametrize(
