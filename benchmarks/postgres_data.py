@@ -86,7 +86,7 @@ async def transaction(dsn: str) -> AsyncIterator[asyncpg.Connection]:
 
 async def airsql_read(dsn: str, into: list[pd.DataFrame]) -> None:
     # The frame is not returned, because asyncio.run takes the repr of a result.
-    async with transaction(dsn) as connection, read_batches(connection, QUERY) as batches:
+    async with transaction(dsn) as connection, read_batches(connection, QUERY, may_block=True) as batches:
         table = pa.Table.from_batches([batch async for batch in batches], batches.schema)
     into.append(to_frame(table))
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal, localcontext
+from functools import partial
 
 import numpy as np
 import numpy.typing as npt
@@ -18,11 +20,12 @@ HOLDS_NAN = "it holds a Decimal that is NaN"
 
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, capitals=1, clamp=0)
 _NO_SCALE = 38  # This scale is given to numbers that declare none, so their trailing zeros mean nothing.
-_BLOCK_ROWS = 1 << 18
+_BLOCK_ROWS = 1 << 20
+_SAMPLE_ROWS = 1 << 11
 
 
 def to_objects(column: pa.ChunkedArray) -> Objects:
-    """Return a column's values, with ``None`` for NULL. Equal values that are near share one object."""
+    """Return a column's values, with ``None`` for NULL."""
     objects = np.empty(len(column), object)
     for start in range(0, len(column), _BLOCK_ROWS):
         block = column.slice(start, _BLOCK_ROWS)
@@ -31,13 +34,19 @@ def to_objects(column: pa.ChunkedArray) -> Objects:
         rows = np.concatenate(list(map(validity, block.chunks))).nonzero()[0]
         values = pa.concat_arrays(block.drop_null().chunks)
         if short := _as_integers(values):
-            encoded = short[0].dictionary_encode()
-            distinct = _multiplied(encoded.dictionary.to_numpy(), short[1], values.type.scale == _NO_SCALE)
+            make = partial(_multiplied, scale=short[1], trims=values.type.scale == _NO_SCALE)
+            objects[start + rows] = _once_each(short[0], make)
         else:
-            encoded = values.dictionary_encode()
-            distinct = _parsed(encoded.dictionary)
-        objects[start + rows] = distinct.take(encoded.indices.to_numpy())
+            objects[start + rows] = _once_each(values, _parsed)
     return objects
+
+
+def _once_each(values: pa.Array, make: Callable[[pa.Array], Objects]) -> Objects:
+    """Make one object for each distinct value, unless a sample shows that too few repeat to pay for that."""
+    if len(values) > _SAMPLE_ROWS and len(values[:_SAMPLE_ROWS].unique()) > 0.99 * _SAMPLE_ROWS:
+        return make(values)
+    encoded = values.dictionary_encode()
+    return make(encoded.dictionary).take(np.asarray(encoded.indices, np.intp))
 
 
 def _parsed(values: pa.Array) -> Objects:
@@ -65,9 +74,9 @@ def _as_integers(values: pa.Array) -> tuple[pa.Array, int] | None:
     return (integers, type_.scale - zeros) if products.view(type_).equals(values) else None
 
 
-def _multiplied(integers: npt.NDArray[np.int64], scale: int, trims: bool) -> Objects:
+def _multiplied(values: pa.Array, scale: int, trims: bool) -> Objects:
     """Return integers as decimals of a scale, less their trailing zeros if it ``trims``."""
-    units = np.full(len(integers), Decimal(f"1e{-scale}"))
+    integers, units = values.to_numpy(), np.full(len(values), Decimal(f"1e{-scale}"))
     if trims:
         integers, rows = integers.copy(), np.arange(len(integers))
         while scale and len(rows := rows[integers[rows] % 10 == 0]):

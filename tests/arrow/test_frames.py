@@ -239,6 +239,14 @@ def test_decimals_made_from_integers_are_spelt_as_those_made_from_text(monkeypat
     assert [n if n is None else int(n.scaleb(type_.scale, decimal_objects._EXACT)) for n in quick] == numbers
 
 
+@pytest.mark.parametrize("distinct", [7, 5000])
+@pytest.mark.parametrize("least", [0, 10**30])
+def test_many_decimals_arrive_exactly_whether_or_not_they_repeat(distinct, least):
+    numbers = [Decimal(f"{least + n % distinct}.25") if n % 9 else None for n in range(5000)]
+    table = pa.table({"v": pa.array(numbers, pa.decimal256(76, 38))})
+    assert list(map(repr, to_frame(table)["v"])) == list(map(repr, numbers))
+
+
 def test_columns_converted_in_threads_are_the_same_and_the_first_fault_is_named(monkeypatch):
     table = pa.concat_tables(TABLE.slice(row, 1) for row in random.Random(0).choices(range(len(TABLE)), k=50))
     frame = to_frame(table)

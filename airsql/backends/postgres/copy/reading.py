@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -40,6 +40,7 @@ async def read_batches(
     types: Mapping[str, pa.DataType] | None = None,
     numerals: bool = False,
     delimiter: str | None = None,
+    may_block: bool = False,
 ) -> AsyncIterator[Batches]:
     """Stream the result of one statement. Each field's ``postgres_type`` metadata is its exact type.
 
@@ -50,6 +51,8 @@ async def read_batches(
     :param types: The columns of the rows' target table. Money bound for a number is read as one.
     :param numerals: Give a ``numeric`` without a precision as text, with the decimals that each value has.
     :param delimiter: Give the lines of a CSV file with this delimiter, if Postgres can write them.
+    :param may_block: The loop is a worker's own, so it can decode each block itself. Waking a thread for that
+        can cost a fifth of the time.
     :raises AirsqlError: For a value that its Arrow type cannot hold exactly.
     """
     columns = await query_columns(connection, sql)
@@ -76,14 +79,13 @@ async def read_batches(
             await stack.enter_async_context(overriding(connection, PORTABLE_OUTPUT))
         if delimiter and suits_lines(schema) and await connection.fetchval(f"SELECT {OUTPUT_IS_EXACT}"):
             lines = Lines(columns, schema, delimiter)
-            copy = copy_out(
-                connection, lines.query(sql), BATCH_BYTES, _in_a_thread(lines.finish), lines.options()
-            )
+            read = partial(_read, lines.finish, may_block=False)
+            copy = copy_out(connection, lines.query(sql), BATCH_BYTES, read, lines.options())
             schema = lines.schema
         else:
             if as_text:
                 sql, columns = await convert(connection, sql, columns, as_text)
-            read = _in_a_thread(partial(decode, columns=columns, schema=schema))
+            read = partial(_read, partial(decode, columns=columns, schema=schema), may_block=may_block)
             copy = copy_out(connection, statement(sql), BATCH_BYTES << (len(columns) >= _MANY_COLUMNS), read)
         stack.enter_context(driver.large_reads(connection, _READ_BYTES))
         yield Batches(schema, await stack.enter_async_context(copy))
@@ -129,10 +131,10 @@ def _field(column: PgColumn, numerals: bool) -> pa.Field:
     )
 
 
-def _in_a_thread(
-    read: Callable[[list[Bytes]], pa.RecordBatch],
-) -> Callable[[list[Bytes]], Awaitable[pa.RecordBatch]]:
-    return lambda chunks: anyio.to_thread.run_sync(read, chunks)
+async def _read(
+    read: Callable[[list[Bytes]], pa.RecordBatch], chunks: list[Bytes], *, may_block: bool
+) -> pa.RecordBatch:
+    return read(chunks) if may_block else await anyio.to_thread.run_sync(read, chunks)
 
 
 async def _fetch(

@@ -131,7 +131,8 @@ class RowBuffer:
             passed += 4
             present = positions if rows is None else positions.take(rows)
             begins, sizes = present + passed, None
-            is_checked = column % _CHECK_EVERY == 1
+            are_too_many = 4 * len(widths) * len(starts) > self.size
+            is_checked = column == 1 or (are_too_many and column % _CHECK_EVERY == 1)
             if is_checked or not width:
                 sizes = self.read("u4", np.minimum(begins - 4, self.size))
                 present += np.where(sizes == width, sizes, self.size) if width else sizes
@@ -162,21 +163,17 @@ class RowBuffer:
 def _places(window: Vector, count: int) -> Vector:
     """Return where a 16-bit number may begin. The window has a multiple of 8 bytes, and one more."""
     high, low = divmod(count, 256)
-    flags = window[1:] == low
-    if _is_denser(flags, 256):
-        flags &= window[:-1] == high
-        if _is_denser(flags, 64):
-            return np.flatnonzero(flags)
-    words = flags.view(np.uint64)  # Long rows are passed eight bytes at a time.
-    found = (words != 0).nonzero()[0]
-    within = words.take(found).view(bool).nonzero()[0]
-    places: Vector = found.take(within >> 3) * 8 + (within & 7)
+    if high != low and np.count_nonzero((sample := window[:_SAMPLE]) == low) * 256 > len(sample):
+        # A number whose two bytes differ cannot begin at two places in a row.
+        even, odd = (part.view("<u2") == low << 8 | high for part in (window[:-1], window[1:]))
+        found = (even | odd).nonzero()[0]
+        places: Vector = 2 * found + odd.take(found)
+    else:
+        words = (window[1:] == low).view(np.uint64)  # Long rows are passed eight bytes at a time.
+        found = (words != 0).nonzero()[0]
+        within = words.take(found).view(bool).nonzero()[0]
+        places = found.take(within >> 3) * 8 + (within & 7)
     return places
-
-
-def _is_denser(flags: Vector, spacing: int) -> bool:
-    """Guess from the first flags whether more than one in so many is set."""
-    return bool(np.count_nonzero(sample := flags[:_SAMPLE]) * spacing > len(sample))
 
 
 def _chain(starts: Vector, ends: Vector) -> Vector:

@@ -15,6 +15,7 @@ from airsql.backends.postgres.execution.transactions import begin
 from airsql.model.source import Batches, Source
 from airsql.model.statements import Query
 from airsql.model.table import Table
+from airsql.runtime.attempt import Place
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -74,6 +75,7 @@ class PostgresSource(Source):
                     types=types,
                     numerals=self.numerals,
                     delimiter=self.delimiter,
+                    may_block=self.database.attempt.place is not Place.TRIGGERER,
                 )
                 batches = await stack.enter_async_context(reading)
             yield Batches(batches.schema, translated(batches))
