@@ -31,7 +31,7 @@ CHAINS = {
     "appends": ["decorators", "outlets"],
     "checks": ["checks"],
 }
-"""Each of airsql's chains, with the peer's. That with outlets emits an asset event, as an append does."""
+"""Each of airsql's chains, with the peer's. Like an append, that with outlets emits an asset and an XCom."""
 
 _DEFAULT_PARALLELISM = 32
 _STATES = "SELECT state, count(*) FROM task_instance WHERE run_id = ANY(%s) GROUP BY 1"
