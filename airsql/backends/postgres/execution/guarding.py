@@ -13,17 +13,25 @@ from airsql.backends.postgres.client.naming import lock_id
 from airsql.backends.postgres.execution.receipts import Receipts
 from airsql.errors import AirsqlError
 
+ADVICE = (
+    "a backup or a REPEATABLE READ transaction that began during the commit may see it as empty. Run any "
+    "such again, and mark the task as a success. Clearing it once it has failed would write the rows again."
+)
+
 
 @dataclass(frozen=True)
 class Mark:
-    """One operation's mark."""
+    """One operation's mark.
+
+    :param lock_name: The name of the operation's lock, which a clear keeps until the task has finished.
+    """
 
     receipts: Receipts
-    operation: str
+    lock_name: str
 
     @property
     def name(self) -> str:
-        return f"{self.operation}_unguarded"
+        return f"{self.lock_name}_unguarded"
 
     @property
     def holding(self) -> str:
@@ -35,14 +43,6 @@ class Mark:
         """SQL that the guard commits once no snapshot can see the table as empty."""
         return self.receipts.removal(self.name)
 
-    @property
-    def advice(self) -> str:
-        """What a mark that is left means for the table, and what to do."""
-        return (
-            "a backup or a REPEATABLE READ transaction that began during the commit may see it as empty. "
-            f"Run any such again. Then run this, and clear the task: {self.removal};"
-        )
-
     async def refuse_if_left(self, pg: Session) -> None:
         """Fail if the operation's guard has ended without removing the mark."""
         if not await self.receipts.find(self.name):
@@ -51,5 +51,5 @@ class Mark:
         if left := await self.receipts.find(self.name):
             raise AirsqlError(
                 f"The table was written at {left.written_at:%Y-%m-%d %H:%M:%S} UTC, with new column types, "
-                f"but the task was cut off before it could guard other readers. So {self.advice}"
+                f"but the task was cut off before it could guard other readers. So {ADVICE}"
             )

@@ -209,6 +209,8 @@ class TransactionRunner:
     async def _earlier_outcome(self, transaction: Transaction, operation: str) -> Outcome | None:
         """Return the operation's outcome if it has one, and end the transaction. Note a failure in it."""
         found = await transaction.receipts.find(operation, self._report(operation), self._largest)
+        if found or self._replaced(operation):
+            await self._mark(transaction, operation).refuse_if_left(transaction.pg)
         if not found or found.written_at in self._dismissed:
             await self._follower.account_for_loss(transaction.pg, operation)
             return None
@@ -218,7 +220,6 @@ class TransactionRunner:
             self._dismissed.add(found.written_at)
             transaction.failure = found.record.failure
             return None
-        await Mark(transaction.receipts, operation).refuse_if_left(transaction.pg)
         await end(transaction.pg, "ROLLBACK")
         if found.record.try_id == self._checkpoint.id:
             await self._prune(transaction)
@@ -243,7 +244,7 @@ class TransactionRunner:
             transaction.receipts.add, operation, outcome, self._checkpoint, *self._replaced(operation)
         )
         if transaction.guarded_commit:
-            await add((mark := Mark(transaction.receipts, operation)).name)
+            await add((mark := self._mark(transaction, operation)).name)
             await transaction.guarded_commit(_ending(pg, "COMMIT"), mark)
         else:
             await add()
@@ -282,6 +283,9 @@ class TransactionRunner:
         await transaction.receipts.prune(settings.RECEIPT_DAYS.get(self._connection.extra))
         if transaction.pg.holds_server:
             await end(transaction.pg, "COMMIT")
+
+    def _mark(self, transaction: Transaction, operation: str) -> Mark:
+        return Mark(transaction.receipts, self._checkpoint.lock_name(operation))
 
     def _report(self, operation: str) -> str:
         return f"{operation}_report_{self._checkpoint.id}"

@@ -21,7 +21,7 @@ import asyncpg
 
 from airsql.backends.postgres.client.driver import Session
 from airsql.backends.postgres.client.server_settings import FOR_LOADS
-from airsql.backends.postgres.execution.guarding import Mark
+from airsql.backends.postgres.execution.guarding import ADVICE, Mark
 from airsql.backends.postgres.execution.transactions import READ_COMMITTED, begin
 from airsql.backends.postgres.write import altering, freezing
 from airsql.backends.postgres.write.locks import FORGET_ACTIVITY, has_rows
@@ -37,9 +37,13 @@ SELECT FROM pg_catalog.pg_stat_replication JOIN pg_catalog.pg_stat_activity USIN
 """
 _QUEUED = "SELECT FROM pg_catalog.pg_locks WHERE pid = {pid} AND relation = {oid} AND NOT granted"
 _OLDER = "{others} AND pg_catalog.age(backend_xmin) >= pg_catalog.age('{xid}'::xid)"
-_GUARDING = f"{READ_COMMITTED}; {FOR_LOADS}; SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0"
+# A client that stalls must not keep the table locked.
+_GUARDING = f"""
+{READ_COMMITTED}; {FOR_LOADS}; SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0;
+SET LOCAL idle_in_transaction_session_timeout = '1 min'"""
 _LOOKS, _PAUSE = 10, 0.02
 _LOGIN_SECONDS = 5
+_GRACE_SECONDS = 0.5
 
 
 def _obstacle(writer: PostgresWriter, plan: Plan) -> str | None:
@@ -93,6 +97,7 @@ async def _commit(writer: PostgresWriter, obstacle: str, commit: str, mark: Mark
             async with _next_in_line(writer, guarding, pid) as is_clear:
                 others = f"{writer.lock.other_snapshots} AND pid <> {pid}"
                 if not (has_committed := await _commit_unless(pg, others, commit)):
+                    is_clear.cancel()
                     raise TransientError(obstacle)
                 if not await is_clear:
                     writer.attempt.log.info("Freezing the rows of %s for an older snapshot.", table)
@@ -102,14 +107,14 @@ async def _commit(writer: PostgresWriter, obstacle: str, commit: str, mark: Mark
         if not has_committed:
             raise
         raise AirsqlError(
-            f"{table} was written, but {mark.advice}\nThe session that guards them failed. {error}"
+            f"{table} was written, but {ADVICE}\nThe session that guards them failed. {error}"
         ) from error
 
 
 @asynccontextmanager
 async def _next_in_line(
     writer: PostgresWriter, work: Callable[[], Coroutine[None, None, bool]], pid: int
-) -> AsyncIterator[Awaitable[bool]]:
+) -> AsyncIterator[asyncio.Task[bool]]:
     """Start work that begins with the table's lock, and run the block once its session is queued for that."""
     working = asyncio.create_task(work())
     try:
@@ -118,6 +123,9 @@ async def _next_in_line(
                 working.result()
         yield working
     finally:
+        # If the block was cut off in its COMMIT, the work is about to find whether anything is left to do.
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([working], timeout=_GRACE_SECONDS)
         working.cancel()
         await asyncio.gather(working, return_exceptions=True)
 

@@ -8,6 +8,7 @@ from functools import partial
 import psycopg
 import pytest
 
+from airsql.backends.postgres.write import rewriting
 from airsql.errors import AirsqlError
 from airsql.model.write import THIS
 from airsql.runtime.attempt import Checkpoint
@@ -92,14 +93,14 @@ async def test_a_rewrite_gives_way_to_a_snapshot_taken_while_its_receipt_is_writ
 
 
 @asynccontextmanager
-async def during_the_commit(desk, pg, until, source=RETYPING, mode="replace", **options):
-    """Run the block while a write is in its COMMIT. The block gets a function that lets it end."""
+async def during_the_commit(desk, pg, until, source=RETYPING, **options):
+    """Run the block while a replace is in its COMMIT. The block gets a function that lets it end."""
     gates = Gates(pg)
     # A cursor WITH HOLD runs its query inside the COMMIT.
     body = "BEGIN EXECUTE $q$DECLARE c CURSOR WITH HOLD FOR SELECT gate('w')$q$; RETURN true; END"
     pg.rows(f"CREATE FUNCTION hold() RETURNS bool LANGUAGE plpgsql AS $${body}$$")
     pg.rows("GRANT SELECT ON open TO PUBLIC")
-    writing = asyncio.create_task(desk.write(source, mode, checks=["SELECT hold()"], **options))
+    writing = asyncio.create_task(desk.write(source, "replace", checks=["SELECT hold()"], **options))
     await until(AT_GATE)
 
     async def finish():
@@ -185,21 +186,34 @@ async def test_rows_are_frozen_under_forced_row_security(as_role, role, pg, unti
     assert pg.rows("SELECT relforcerowsecurity FROM pg_class WHERE relname = 't'") == [(True,)]
 
 
-async def test_a_task_that_loses_its_guard_fails_until_its_advice_is_followed(desk, pg, until):
-    desk.create("id int, v text", OLD)
-    source = "SELECT 3::int8 AS id, 'c' AS v"
-    retry = partial(desk.write, source, "append", on_schema_change="evolve")
-    options = {"on_schema_change": "evolve", "checkpoint": Checkpoint(key="k")}
-    async with during_the_commit(desk, pg, until, source, "append", **options) as finish:
+async def test_a_task_that_loses_its_guard_fails_in_each_try_and_after_a_clear(desk, pg, until):
+    desk.create(rows=OLD)
+    async with during_the_commit(desk, pg, until, checkpoint=Checkpoint(key="k")) as finish:
         assert pg.rows(f"SELECT pg_terminate_backend(pid) FROM {WAITING}") == [(True,)]
         with pytest.raises(AirsqlError, match="was written, but a backup"):
             await finish()
-    for _ in range(2):
-        with pytest.raises(AirsqlError, match=r"was written at .* a backup") as failure:
-            await retry(checkpoint=Checkpoint(key="k"))
-    pg.rows(str(failure.value).rpartition(": ")[2])
-    assert (await retry(checkpoint=Checkpoint(key="k"))).facts["row_count"] == 1
-    assert desk.rows() == [*OLD, (3, "c")]
+    for later in (Checkpoint(key="k"), Checkpoint(key="k"), Checkpoint(key="cleared", lock_key="k")):
+        with pytest.raises(AirsqlError, match=r"was written at .* a backup"):
+            await desk.write(OLD, "replace", checkpoint=later)
+    assert desk.rows() == [("x", "c")]
+
+
+async def test_a_rewrite_that_is_cancelled_after_its_commit_lets_the_guard_finish(
+    desk, connect, pg, until, monkeypatch
+):
+    monkeypatch.setattr(rewriting, "_LOOKS", 1000)
+    monkeypatch.setattr(rewriting, "_GRACE_SECONDS", 20)
+    desk.create(rows=OLD)
+    async with Relay(pg.server.port, hold=b"\x0bCOMMIT\x00") as relay:
+        remote = connect({"port": relay.port}, sslmode="disable")
+        async with during_the_commit(remote, pg, until, checkpoint=Checkpoint(key="k")):
+            with snapshot(pg):
+                pg.rows("INSERT INTO open VALUES ('statements')")
+                await until(RETYPED)
+            asyncio.get_running_loop().call_later(0.1, relay.released.set)
+    assert (await desk.write("SELECT 1 / 0", "replace", checkpoint=Checkpoint(key="k"))).facts[
+        "row_count"
+    ] == 1
 
 
 @pytest.mark.parametrize("has_backup", [True, False])
