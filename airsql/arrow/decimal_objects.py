@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal, localcontext
 from functools import partial
@@ -21,7 +22,6 @@ HOLDS_NAN = "it holds a Decimal that is NaN"
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, capitals=1, clamp=0)
 _NO_SCALE = 38  # This scale is given to numbers that declare none, so their trailing zeros mean nothing.
 _BLOCK_ROWS = 1 << 20
-_SAMPLE_ROWS = 1 << 11
 
 
 def to_objects(column: pa.ChunkedArray) -> Objects:
@@ -43,8 +43,11 @@ def to_objects(column: pa.ChunkedArray) -> Objects:
 
 def _once_each(values: pa.Array, make: Callable[[pa.Array], Objects]) -> Objects:
     """Make one object for each distinct value, unless a sample shows that too few repeat to pay for that."""
-    if len(values) > _SAMPLE_ROWS and len(values[:_SAMPLE_ROWS].unique()) > 0.99 * _SAMPLE_ROWS:
-        return make(values)
+    # If every value came twice, a sample of this size would hold about 32 pairs.
+    if (size := 8 * math.isqrt(len(values))) < len(values) // 4:
+        sample = values.take(np.random.default_rng(0).choice(len(values), size, replace=False, shuffle=False))
+        if size - len(sample.unique()) < 16:
+            return make(values)
     encoded = values.dictionary_encode()
     return make(encoded.dictionary).take(np.asarray(encoded.indices, np.intp))
 

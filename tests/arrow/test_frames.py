@@ -247,6 +247,11 @@ def test_many_decimals_arrive_exactly_whether_or_not_they_repeat(distinct, least
     assert list(map(repr, to_frame(table)["v"])) == list(map(repr, numbers))
 
 
+def test_decimals_that_repeat_far_apart_share_their_objects():
+    values = pa.array([n % 30_000 for n in range(120_000)]).cast(pa.decimal128(38, 2))
+    assert len(set(map(id, to_frame(pa.table({"v": values}))["v"]))) == 30_000
+
+
 def test_columns_converted_in_threads_are_the_same_and_the_first_fault_is_named(monkeypatch):
     table = pa.concat_tables(TABLE.slice(row, 1) for row in random.Random(0).choices(range(len(TABLE)), k=50))
     frame = to_frame(table)
