@@ -29,7 +29,7 @@ from airflow.providers.postgres.hooks.postgres import PostgresHook
 
 from airsql.arrow.frames import from_frame, to_frame
 from airsql.backends.postgres.copy import pipe, read_batches, write_batches
-from airsql.backends.postgres.copy.streams import Bytes, copy_in, copy_out
+from airsql.backends.postgres.copy.streams import copy_in, copy_out, joined
 from airsql.devtools.servers.postgres import Postgres
 from airsql.model.source import Batches
 from benchmarks.cpu import total_cpu
@@ -58,6 +58,7 @@ TABLES = {
 GOALS = {"read": 1.25, "write": 1.15}
 INSERT_ROWS_SHARE = 0.02
 RAW_BLOCK_BYTES = 1 << 19
+SMALL_READ_BYTES = 1 << 16
 QUERY = "SELECT * FROM source"
 
 
@@ -112,14 +113,18 @@ async def airsql_pipe(dsn: str, columns: list[str]) -> None:
         await pipe(source, QUERY, target, "target", columns)
 
 
-async def raw_read(dsn: str, into: list[bytes] | None = None) -> None:
-    async def read(chunks: list[Bytes]) -> None:
-        if into is not None:
-            into.append(b"".join(chunks))
+async def raw_read(dsn: str) -> None:
+    async def discard(chunk: bytearray) -> None:
+        if len(chunk) < SMALL_READ_BYTES:
+            await asyncio.sleep(0.001)  # Being woken for each 8 kB that the server writes slows both sides.
 
-    async with transaction(dsn) as connection, copy_out(connection, QUERY, RAW_BLOCK_BYTES, read) as blocks:
-        async for _ in blocks:
-            pass
+    async with transaction(dsn) as connection:
+        await connection.copy_from_query(QUERY, output=discard, format="binary")
+
+
+async def encoded_rows(dsn: str, into: list[bytes]) -> None:
+    async with transaction(dsn) as connection, copy_out(connection, QUERY, RAW_BLOCK_BYTES, joined) as blocks:
+        into.extend([bytes(block) async for block in blocks])
 
 
 async def raw_write(dsn: str, columns: list[str], encoded: list[bytes]) -> None:
@@ -178,7 +183,7 @@ def create(server: Postgres, columns: list[str], rows: int) -> None:
 def measure(server: Postgres, rows: int, repeat: int) -> dict[str, dict[str, Timing]]:
     dsn, hook = server.dsn(), QuietHook("benchmark")
     frame, encoded = airsql_frame(dsn), []
-    asyncio.run(raw_read(dsn, encoded))
+    asyncio.run(encoded_rows(dsn, encoded))
     some = hook.get_records(f"{QUERY} LIMIT {max(int(rows * INSERT_ROWS_SHARE), 1)}")
     contenders = {
         ("read", "hook"): (partial(hook.get_df, QUERY), None),

@@ -95,8 +95,8 @@ def _to_numpy_backed(column: pa.ChunkedArray) -> Any:
     whole = pa.concat_arrays([*column.chunks, pa.array([], type_)])
     data, missing = whole.buffers()[1], ~validity(whole)
     if _T.is_boolean(type_):
-        bare = pa.Array.from_buffers(type_, len(whole), [None, data])
-        return pd.arrays.BooleanArray(bare.to_numpy(zero_copy_only=False), missing)
+        bits = np.unpackbits(np.frombuffer(data, np.uint8), count=len(whole), bitorder="little")
+        return pd.arrays.BooleanArray(bits.view(bool), missing)
     code = "i8" if _T.is_temporal(type_) else type_.to_pandas_dtype()
     values = np.require(np.frombuffer(data, code, len(whole)), requirements="W")
     if not _T.is_temporal(type_):

@@ -26,6 +26,7 @@ from asyncpg.protocol import Protocol
 
 from airsql import lazy
 from airsql.backends.postgres.client import errors
+from airsql.backends.postgres.client.copy_output import CopyOutput
 from airsql.backends.postgres.client.options import Target
 from airsql.errors import ResultTooLargeError
 from airsql.runtime import background
@@ -160,16 +161,19 @@ async def row_description(pg: asyncpg.Connection, sql: str) -> list[tuple[str, i
 
 
 @contextmanager
-def large_reads(pg: asyncpg.Connection, size: int) -> Iterator[None]:
-    """Take so many bytes from the socket at a time, if it is one of asyncio's own and has no TLS."""
-    is_adjustable = hasattr(type(transport := pg._transport), "max_size")
-    if is_adjustable:
-        transport.max_size = size
+def copy_output(pg: asyncpg.Connection, block_bytes: int) -> Iterator[CopyOutput]:
+    """Keep the rows of the block's one ``COPY ... TO STDOUT`` from the driver, which can lose some."""
+    transport = pg._transport
+    behind = getattr(pg, "_tap", pg._protocol)
+    output = CopyOutput(behind, behind.admits if isinstance(behind, _Tap) else bool, block_bytes)
+    pg._check_open()
+    transport.set_protocol(output)
     try:
-        yield
+        yield output
     finally:
-        if is_adjustable:
-            del transport.max_size
+        if not transport.is_closing():
+            transport.set_protocol(behind)
+            output.release()
 
 
 async def copy_from(pg: asyncpg.Connection, sql: str, chunks: AsyncIterator[Any]) -> str:
@@ -320,17 +324,20 @@ class _Tap(asyncio.Protocol):
         self.driver: asyncio.Protocol = session._protocol
         self._session = weakref.proxy(session)
 
+    def admits(self, size: int) -> bool:
+        """Count bytes that have arrived. The first that pass the limit end the session."""
+        if self.left >= 0:
+            self.left -= size
+            if self.left < 0:
+                self._session._transport.pause_reading()
+                background.spawn(self._session.abandon())
+        return self.left >= 0
+
     def data_received(self, data: bytes) -> None:
-        if self.left < 0:
-            return
         # The driver keeps only the last error, and PgBouncer sends its own after the server's.
         self.saw_termination |= _TERMINATED in data[-2048:]
-        self.left -= len(data)
-        if self.left >= 0:
+        if self.admits(len(data)):
             self.driver.data_received(data)
-        else:
-            self._session._transport.pause_reading()
-            background.spawn(self._session.abandon())
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.driver.connection_lost(exc)

@@ -4,6 +4,7 @@
 can have Postgres write the ``lines`` instead. ``writing`` converts Arrow batches within each column's
 ``limits`` and encodes them, in the binary format where every column has one.
 ``piping`` passes the bytes from one server to another without decoding them, if their types agree.
+Rows must leave a server through ``streams.copy_out``, since asyncpg's own COPY loses those before a notice.
 
 Every function takes a plain asyncpg connection inside the caller's transaction, and leaves no session state.
 Piping between equal types needs no pyarrow, which takes longer to import than a small table does to copy.

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from airsql.arrow.arrays import FIRST_DAY, LAST_DAY, MICROSECONDS_A_DAY, offsets_of
 from airsql.arrow.grouping import by_kind
+from airsql.backends.postgres.client.copy_output import RawRows
 from airsql.backends.postgres.client.describing import PgColumn
 from airsql.backends.postgres.copy.catalog import quote
 from airsql.backends.postgres.copy.numerics import decode_numerics
 from airsql.backends.postgres.copy.rows import Fields, RowBuffer, Vector, not_null
-from airsql.backends.postgres.copy.streams import Bytes
 from airsql.backends.postgres.copy.types import EPOCH_DAYS
 from airsql.errors import AirsqlError
 
@@ -32,8 +32,8 @@ _WIDTHS = {
 _LENGTH = struct.Struct(">i").unpack_from
 
 
-def decode(chunks: Sequence[Bytes], columns: Sequence[PgColumn], schema: pa.Schema) -> pa.RecordBatch:
-    buffer = RowBuffer(chunks)
+def decode(rows: RawRows, columns: Sequence[PgColumn], schema: pa.Schema) -> pa.RecordBatch:
+    buffer = RowBuffer.of(rows)
     fields = buffer.fields([None if column.is_array else _WIDTHS.get(column.kind) for column in columns])
     types = schema.types
 

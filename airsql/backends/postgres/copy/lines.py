@@ -18,12 +18,12 @@ import pyarrow.compute as pc
 
 from airsql.arrow.arrays import CSV_LINES, NUMERALS, is_bare, is_list, is_text, text_bytes
 from airsql.arrow.text import WIDE_SCALE, as_text
+from airsql.backends.postgres.client.copy_output import RawRows
 from airsql.backends.postgres.client.describing import PgColumn
 from airsql.backends.postgres.copy.catalog import statement
 from airsql.backends.postgres.copy.decoding import END_OF_DAY, FAR_DATE, refusal
 from airsql.backends.postgres.copy.numerics import NOT_FINITE
 from airsql.backends.postgres.copy.rows import RowBuffer, Vector, binary_array
-from airsql.backends.postgres.copy.streams import Bytes
 
 _T = pa.types
 _UTC = "+00:00"
@@ -74,9 +74,9 @@ class Lines:
         quoted = [name for name, field in self._fields.items() if _is_quoted(field)]
         return {"format": "csv", "delimiter": self._delimiter, "force_quote": quoted or None}
 
-    def finish(self, chunks: Sequence[Bytes]) -> pa.RecordBatch:
+    def finish(self, rows: RawRows) -> pa.RecordBatch:
         """Return whole rows of COPY's output as lines, each with its line break."""
-        buffer, width = RowBuffer(chunks), len(self._columns)
+        buffer, width = RowBuffer.of(rows).without_gaps(), len(self._columns)
         bounds = _separators(buffer, self._delimiter)
         before, after = bounds[:-1].reshape(-1, width), bounds[1:].reshape(-1, width)
         edits = []

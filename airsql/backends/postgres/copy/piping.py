@@ -85,7 +85,7 @@ def _as_text(position: int, source: PgColumn, target: PgColumn) -> str:
 
 
 async def _forward(
-    blocks: AsyncIterator[bytes],
+    blocks: AsyncIterator[Bytes],
     connection: asyncpg.Connection,
     table: str,
     names: Sequence[str],

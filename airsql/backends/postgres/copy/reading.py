@@ -13,19 +13,18 @@ import asyncpg
 import pyarrow as pa
 
 from airsql.arrow.arrays import NUMERALS, UNBOUNDED, is_number
-from airsql.backends.postgres.client import driver
+from airsql.backends.postgres.client.copy_output import RawRows
 from airsql.backends.postgres.client.describing import PgColumn, query_columns
 from airsql.backends.postgres.client.server_settings import OUTPUT_IS_EXACT, PORTABLE_OUTPUT, overriding
 from airsql.backends.postgres.copy.catalog import printed, reselect, statement
 from airsql.backends.postgres.copy.decoding import decode
 from airsql.backends.postgres.copy.lines import Lines, suits_lines
-from airsql.backends.postgres.copy.streams import Bytes, copy_out
+from airsql.backends.postgres.copy.streams import copy_out
 from airsql.backends.postgres.copy.types import POSTGRES_TYPE, TEXT_KINDS, arrow_type, checked_overrides
 from airsql.errors import AirsqlError
 from airsql.model.source import Batches
 
 BATCH_BYTES = 2 << 20
-_READ_BYTES = 1 << 20
 _MANY_COLUMNS = 64  # Each column has a fixed cost in each batch, so so many get batches of twice the size.
 
 _NOT_FOR_COPY = re.compile(r"(?:\s|--.*|/\*[\s\S]*?\*/)*+(?:explain|show)\b", re.IGNORECASE)
@@ -87,7 +86,6 @@ async def read_batches(
                 sql, columns = await convert(connection, sql, columns, as_text)
             read = partial(_read, partial(decode, columns=columns, schema=schema), may_block=may_block)
             copy = copy_out(connection, statement(sql), BATCH_BYTES << (len(columns) >= _MANY_COLUMNS), read)
-        stack.enter_context(driver.large_reads(connection, _READ_BYTES))
         yield Batches(schema, await stack.enter_async_context(copy))
 
 
@@ -132,9 +130,9 @@ def _field(column: PgColumn, numerals: bool) -> pa.Field:
 
 
 async def _read(
-    read: Callable[[list[Bytes]], pa.RecordBatch], chunks: list[Bytes], *, may_block: bool
+    read: Callable[[RawRows], pa.RecordBatch], rows: RawRows, *, may_block: bool
 ) -> pa.RecordBatch:
-    return read(chunks) if may_block else await anyio.to_thread.run_sync(read, chunks)
+    return read(rows) if may_block else await anyio.to_thread.run_sync(read, rows)
 
 
 async def _fetch(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -12,7 +13,9 @@ import anyio
 import asyncpg
 from anyio.abc import AsyncResource, ObjectReceiveStream
 
+from airsql import lazy
 from airsql.backends.postgres.client import driver
+from airsql.backends.postgres.client.copy_output import RawRows
 from airsql.backends.postgres.copy.catalog import quote
 from airsql.errors import AirsqlError
 
@@ -26,7 +29,9 @@ BINARY: Mapping[str, Any] = {"format": "binary"}
 _HEADER = b"PGCOPY\n\xff\r\n\x00" + bytes(8)
 _TRAILER = b"\xff\xff"
 _INVALID_ROW = bytes(2)  # In both formats.
-_SMALL_CHUNK = 1 << 16
+_SMALL_READ = 1 << 16
+_SKIMMING = "airsql.backends.postgres.copy.skimming"
+_FEW_ROWS = 200_000  # A Python loop passes so many rows in about the time that it takes to import pyarrow.
 _STOP_SECONDS = 5
 
 _Block = TypeVar("_Block")
@@ -64,7 +69,7 @@ async def copy_out(
     connection: asyncpg.Connection,
     sql: str,
     block_bytes: int,
-    read: Callable[[list[Bytes]], Awaitable[_Block]],
+    read: Callable[[RawRows], Awaitable[_Block]],
     options: Mapping[str, Any] = BINARY,
 ) -> AsyncIterator[AsyncIterator[_Block]]:
     """Stream a query's rows through COPY, a block at a time.
@@ -72,16 +77,16 @@ async def copy_out(
     The query starts at the first read. On a clean exit it runs to its end, so that the transaction stays
     usable; on an exception it is cancelled.
 
-    :param read: Makes a block of chunks that hold whole rows and no more. Meanwhile the next rows wait in the
-        socket, which costs less than to receive them beside a thread that also needs the interpreter.
+    :param read: Makes a block of rows. Meanwhile the next rows wait in the socket, which costs less than to
+        receive them beside a thread that also needs the interpreter.
     :param options: COPY's options, as asyncpg names them.
     """
     sender, receiver = anyio.create_memory_object_stream[_Block | Exception](1)
 
-    async def send(chunks: list[Bytes]) -> None:
+    async def send(rows: RawRows) -> None:
         if sender.statistics().open_receive_streams:
             try:
-                block: _Block | Exception = await read(chunks)
+                block: _Block | Exception = await read(rows)
             except Exception as error:
                 block = error
             with suppress(anyio.BrokenResourceError):
@@ -105,9 +110,12 @@ async def copy_out(
             yield blocks(stack)
 
 
-async def joined(chunks: list[Bytes]) -> bytes:
+async def joined(rows: RawRows) -> Bytes:
     """Read a block as its bytes."""
-    return b"".join(chunks)
+    if "pyarrow" in sys.modules:
+        content: Bytes = (await lazy.load(_SKIMMING)).joined(rows)
+        return content
+    return b"".join([rows.data[begin:end] for begin, end in zip(rows.begins, rows.ends, strict=True)])
 
 
 async def _send_blocks(
@@ -115,30 +123,42 @@ async def _send_blocks(
     sql: str,
     block_bytes: int,
     options: Mapping[str, Any],
-    send: Callable[[list[Bytes]], Awaitable[None]],
+    send: Callable[[RawRows], Awaitable[None]],
 ) -> str:
-    chunks: list[Bytes] = []
-    size, skip = 0, len(_HEADER) if options == BINARY else 0
+    is_binary = options == BINARY
     # Text is bound for a file, which a store is slow to begin, so its first block comes early.
-    enough = block_bytes if options == BINARY else min(block_bytes, _SMALL_CHUNK)
+    enough = block_bytes if is_binary else min(block_bytes, _SMALL_READ)
 
-    async def receive(chunk: bytearray) -> None:
-        # Postgres sends one message a row, and asyncpg passes on whole messages.
-        nonlocal chunks, size, skip, enough
-        if size >= enough:
-            await send(chunks)
-            chunks, size, enough = [], 0, block_bytes
-        chunks.append(memoryview(chunk)[skip:])
-        size, skip = size + len(chunk), 0
-        if len(chunk) < _SMALL_CHUNK and size > _SMALL_CHUNK:
+    async def send_block() -> None:
+        is_first, rows = not output.rows_taken, output.take()
+        if is_binary:
+            _strip_marks(rows, is_first)
+        if rows.ends:
+            await send(rows)
+
+    async def receive(_: object) -> None:
+        nonlocal enough
+        if not output.skim and ("pyarrow" in sys.modules or output.rows_taken > _FEW_ROWS):
+            output.skim = (await lazy.load(_SKIMMING)).skim
+        if output.size >= enough:
+            enough = block_bytes
+            await send_block()
+        elif output.last_read < _SMALL_READ < output.size:
             await asyncio.sleep(0.001)  # Being woken for each 8 kB that the server writes slows both sides.
 
-    status: str = await connection.copy_from_query(sql, output=receive, **options)
-    if options == BINARY:
-        chunks[-1] = chunks[-1][: -len(_TRAILER)]
-    if any(chunks):
-        await send(chunks)
+    with driver.copy_output(connection, block_bytes) as output:
+        status: str = await connection.copy_from_query(sql, output=receive, **options)
+    await send_block()
     return status
+
+
+def _strip_marks(rows: RawRows, is_first: bool) -> None:
+    """Leave out the binary format's header and trailer. No row is as short as the trailer."""
+    if is_first:
+        rows.begins[0] += len(_HEADER)
+    for place in (0, -1):
+        if rows.ends and rows.ends[place] - rows.begins[place] <= len(_TRAILER):
+            del rows.begins[place], rows.ends[place]
 
 
 async def copy_in(

@@ -9,8 +9,15 @@ from __future__ import annotations
 import anyio
 
 from airsql.backends.postgres.client.driver import Session
+from airsql.backends.postgres.copy.streams import copy_out, joined
 from airsql.backends.postgres.write.catalog import PgRelation
 
+_BLOCK_BYTES = 1 << 19
+_TEXT = {"format": "text"}
+_STORED = """
+SELECT pg_catalog.array_to_string(ARRAY(SELECT pg_catalog.quote_ident(attname) FROM pg_catalog.pg_attribute
+    WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum), ', ')
+"""
 _REFERENCES = "pg_catalog.pg_constraint k WHERE contype = 'f' AND confrelid = {oid} AND conrelid <> {oid}"
 _OBSTACLES = f"""
 SELECT format('the publication %I has the table', pubname)
@@ -45,10 +52,13 @@ async def freeze(pg: Session, relation: PgRelation) -> None:
     """Freeze the rows of a table that the session's transaction has locked."""
     table, name, schema = relation.quoted, relation.name, relation.schema
     changes = await pg.fetch(_SET_ASIDE.format(oid=relation.oid))
+    columns = await pg.fetchval(_STORED.format(oid=relation.oid))
     for owner, change, _ in changes:
         await pg.execute(f"ALTER TABLE {owner} {change}")
     async with anyio.TemporaryFile(prefix="airsql-") as rows:
-        await pg.copy_from_table(name, schema_name=schema, output=rows.wrapped)
+        async with copy_out(pg, f"SELECT {columns} FROM {table}", _BLOCK_BYTES, joined, _TEXT) as blocks:
+            async for block in blocks:
+                await rows.write(block)
         await rows.seek(0)
         await pg.execute(f"TRUNCATE {table}")
         await pg.copy_to_table(name, schema_name=schema, source=rows.wrapped, freeze=True)

@@ -147,11 +147,11 @@ async def test_statements_of_every_shape_run_once(connection):
 @pytest.mark.parametrize("width", [1, 2, 4, 256, 300])
 @pytest.mark.parametrize("gap", [0, 3001])
 async def test_values_that_look_like_rows(connection, width, gap):
-    fake_row = f"{width:04x}" + "ffffffff" * width + "55" * gap
+    fake_row = f"64{6 + 4 * width:08x}{width:04x}" + "ffffffff" * width + "55" * gap
     value = f"decode(repeat('{fake_row}', n % 4), 'hex')"
     columns = ", ".join([value] + ["NULL::bytea"] * (width - 1))
-    table = await read(connection, f"SELECT {columns} FROM generate_series(0, 99) n")
-    assert table[0].to_pylist() == [bytes.fromhex(fake_row) * (n % 4) for n in range(100)]
+    table = await read(connection, f"SELECT {columns} FROM generate_series(0, 999) n")
+    assert table[0].to_pylist() == [bytes.fromhex(fake_row) * (n % 4) for n in range(1000)]
 
 
 @pytest.mark.parametrize("width", [1, 2, 4, 8, 20, 128, 257])
@@ -184,6 +184,25 @@ async def test_long_and_short_rows_may_follow_each_other(connection):
         value = "repeat(chr(2), n % 2) || repeat('x', CASE WHEN n < 900 THEN {} ELSE {} END)".format(*lengths)
         sql = f"SELECT nullif(n % 3, 0) AS n, {value} AS t FROM generate_series(1, 1800) n"
         assert (await read(connection, sql)).to_pylist() == list(map(dict, await connection.fetch(sql)))
+
+
+async def test_a_row_may_be_many_times_larger_than_a_batch(connection):
+    lengths = [1, 17 << 20, 0, BATCH_BYTES, 3]
+    table = await read(connection, f"SELECT repeat('d', n) FROM unnest(ARRAY{lengths}) n")
+    assert table[0].to_pylist() == ["d" * length for length in lengths]
+
+
+@pytest.mark.parametrize("server", ["postgres", "tls_postgres", "pgbouncer"])
+async def test_notices_between_rows_cost_no_row_and_are_heard(server, request):
+    connection, notices = await asyncpg.connect(request.getfixturevalue(server).dsn()), []
+    connection.add_log_listener(lambda _, notice: notices.append(notice))
+    await connection.execute("BEGIN")
+    # Postgres gives a notice for a word that is too long to index.
+    noise = "to_tsvector(CASE WHEN n % 1000 = 0 THEN repeat('x', 3000) ELSE '' END) IS NULL"
+    table = await read(connection, f"SELECT n, md5(n::text), {noise} FROM generate_series(1, 150000) n")
+    await connection.close()
+    assert table["n"].to_pylist() == list(range(1, 150_001))
+    assert len(notices) == 150
 
 
 async def test_batches_are_limited_by_bytes(connection):

@@ -1,0 +1,137 @@
+"""Taking the rows of a ``COPY ... TO STDOUT`` off the socket, before the driver sees them.
+
+Postgres sends each row as one CopyData message: the letter ``d``, a 32-bit length that counts itself, and the
+row. asyncpg drops the rows that it holds whenever another message, such as a notice, stands between two of
+them. It also copies each row and forgets where it began. So the rows stay here, where the socket put them,
+and the driver gets every other message.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import struct
+from array import array
+from collections.abc import Callable
+from typing import NamedTuple
+
+HEAD = 5
+"""The bytes of a message before its content."""
+ROW = ord("d")
+SPARE = 64
+"""So many bytes follow a block's last row, so that a wide read at its end stays within the buffer."""
+
+_ENDINGS = b"cE"  # CopyDone and ErrorResponse, after which no row comes.
+_HEAD = struct.Struct(">BI").unpack_from
+_WAKE = b"d\0\0\0\x05\0"
+_LEAST_ROOM = 1 << 16
+
+Skim = Callable[[memoryview, int], tuple[bytes, bytes]]
+"""Given bytes and the start of a message, returns the begins and ends of some rows that follow on from it."""
+
+
+class RawRows(NamedTuple):
+    """Whole rows, as ranges of a buffer."""
+
+    data: memoryview
+    begins: array[int]
+    ends: array[int]
+
+
+class CopyOutput(asyncio.BufferedProtocol):
+    """Stands between the socket and the driver for one COPY.
+
+    While it holds rows, it hands the driver a stand-in for them after each read. The driver then stops
+    reading and calls its sink, which may :meth:`take` them.
+
+    :param behind: The protocol that the socket had.
+    :param admits: Counts bytes of rows, and tells whether they are within the session's limit.
+    :param block_bytes: How many bytes the sink usually lets gather.
+    """
+
+    def __init__(self, behind: asyncio.Protocol, admits: Callable[[int], bool], block_bytes: int) -> None:
+        self.skim: Skim | None = None
+        """Finds short rows faster than the loop here does."""
+        self.rows_taken = 0
+        self.last_read = 0
+        self.size = 0
+        """How many bytes of whole messages are held."""
+        self._behind, self._admits, self._block_bytes = behind, admits, block_bytes
+        self._data = memoryview(b"")
+        self._filled = 0
+        self._begins, self._ends = array("q"), array("q")
+        self._has_ended = False
+
+    def take(self) -> RawRows:
+        """Return the rows so far. Their buffer is never written to again."""
+        rows = RawRows(self._data, self._begins, self._ends)
+        self.rows_taken += len(rows.ends)
+        self._begins, self._ends = array("q"), array("q")
+        self._data, self._filled, self.size = (
+            self._data[self.size : self._filled],
+            self._filled - self.size,
+            0,
+        )
+        return rows
+
+    def release(self) -> None:
+        """Give the driver the message that has only begun to arrive, and all that follows."""
+        self._has_ended = True
+        self._pass_on()
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        if len(self._data) - SPARE - self._filled < _LEAST_ROOM:
+            kept = self._data[0 if self._ends else self.size : self._filled]
+            usual = self._block_bytes if self._filled or self.rows_taken else 0
+            self._data = memoryview(bytearray(max(usual, 2 * len(kept)) + 2 * _LEAST_ROOM))
+            self._data[: len(kept)] = kept
+            self.size, self._filled = self.size - (self._filled - len(kept)), len(kept)
+        return self._data[self._filled : -SPARE]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._filled += nbytes
+        self.last_read = nbytes
+        if self._has_ended:
+            self._pass_on()
+        elif self._admits(nbytes):
+            others = self._sort()
+            if self._has_ended:
+                self._pass_on(others)
+            elif others := others + _WAKE * bool(self._ends):
+                self._behind.data_received(others)
+
+    def _sort(self) -> bytes:
+        """Note the rows among the whole messages that have arrived, and return the other messages."""
+        data, start, others = self._data[: self._filled], self.size, []
+        begins, ends, filled = self._begins, self._ends, self._filled
+        if self.skim:
+            for known, found in zip((begins, ends), self.skim(data, start), strict=True):
+                known.frombytes(found)
+            start = max(start, ends[-1] if ends else 0)
+        while start + HEAD <= filled:
+            kind, length = _HEAD(data, start)
+            end = start + 1 + length
+            if kind == ROW and end <= filled:
+                begins.append(start + HEAD)
+                ends.append(end)
+            elif kind in _ENDINGS or end > filled:
+                self._has_ended = kind in _ENDINGS
+                break
+            else:
+                others.append(data[start:end])
+            start = end
+        self.size = start
+        return b"".join(others)
+
+    def _pass_on(self, before: bytes = b"") -> None:
+        rest, self._filled = before + self._data[self.size : self._filled], self.size
+        if rest:
+            self._behind.data_received(rest)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._behind.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._behind.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._behind.resume_writing()

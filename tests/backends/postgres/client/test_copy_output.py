@@ -1,0 +1,96 @@
+"""Sorting COPY's messages, wherever the socket's reads happen to cut them."""
+
+import random
+import struct
+
+import asyncpg
+import pytest
+
+from airsql.backends.postgres.client import driver
+from airsql.backends.postgres.client.copy_output import SPARE, CopyOutput
+from airsql.backends.postgres.copy.skimming import skim
+
+
+def message(kind, content=b""):
+    return kind + struct.pack(">I", 4 + len(content)) + content
+
+
+STAND_IN = message(b"d", b"\0")
+NOTICE = message(b"N", b"SINFO\0Mseen\0\0")
+ENDINGS = [message(b"c") + message(b"C", b"COPY 1\0"), message(b"E", b"SERROR\0Mfailed\0\0")]
+READY = message(b"Z", b"T")
+
+
+class Driver:
+    def __init__(self):
+        self.received = bytearray()
+
+    def data_received(self, data):
+        self.received += data
+
+
+def content(chance):
+    """Return bytes that often spell messages of their own."""
+    parts = [b"d", b"\0", b"d\0\0\0", message(b"d"), message(b"d", b"d\0"), NOTICE, *ENDINGS, b"x" * 1500]
+    return b"".join(chance.choices(parts, [8, 8, 8, 8, 8, 2, 2, 2, 1], k=chance.randrange(5)))
+
+
+def feed(output, stream, sizes):
+    position = 0
+    while position < len(stream):
+        room = output.get_buffer(-1)
+        piece = stream[position : position + min(next(sizes), len(room))]
+        room[: len(piece)] = piece
+        output.buffer_updated(len(piece))
+        position += len(piece)
+        yield
+
+
+@pytest.mark.parametrize("finder", [None, skim], ids=["loop", "skim"])
+def test_rows_are_kept_and_every_other_message_is_passed_on_in_order(finder):
+    for seed in range(60):
+        chance = random.Random(seed)
+        rows = [content(chance) for _ in range(chance.choice([0, 1, 30, 1500]))]
+        rows += [b"d\0" * 200_000] * (seed % 10 == 0)
+        others = [NOTICE, message(b"S", b"TimeZone\0UTC\0")]
+        share = chance.choice([0, 0.01, 0.5])
+        between = [chance.choice(others) * (chance.random() < share) for _ in rows]
+        first, last = message(b"H", bytes(3)), chance.choice(ENDINGS) + READY
+        stream = b"".join([first, *map(bytes.__add__, (message(b"d", row) for row in rows), between), last])
+        output, blocks = CopyOutput(behind := Driver(), lambda _: True, chance.choice([1, 1 << 18])), []
+        output.skim = finder
+        sizes = iter(lambda: chance.choice([1, 2, 5, 9, 100, 8192, 1 << 20]), None)  # noqa: B023
+        for _ in feed(output, stream, sizes):
+            if chance.random() < 0.2:
+                blocks.append(output.take())
+        blocks.append(output.take())
+        kept = [bytes(data[b:e]) for data, begins, ends in blocks for b, e in zip(begins, ends, strict=True)]
+        assert kept == rows, seed
+        assert all(len(data) >= ends[-1] + SPARE for data, _, ends in blocks if ends)
+        assert behind.received.replace(STAND_IN, b"") == b"".join([first, *between, last]), seed
+
+
+def test_short_rows_are_skimmed_and_a_long_one_is_not_searched():
+    stream = message(b"d", b"1,d\0") * 1000 + NOTICE + message(b"d", b"x") * 2
+    begins, ends = (memoryview(found).cast("q").tolist() for found in skim(memoryview(stream), 9))
+    assert (begins, ends) == (list(range(14, 8991, 9)), list(range(18, 8992, 9)))
+    assert skim(memoryview(message(b"d", bytes(2000)) + stream), 0) == (b"", b"")
+
+
+def test_notices_without_rows_do_not_pile_up():
+    output = CopyOutput(behind := Driver(), lambda _: True, 1 << 16)
+    notices = message(b"N", bytes(1000)) * 5000
+    assert max(len(output.get_buffer(-1).obj) for _ in feed(output, notices, iter(lambda: 7000, 0))) < 1 << 18
+    assert behind.received == notices
+
+
+async def test_a_copy_that_is_given_up_midway_leaves_a_connection_that_answers(pg):
+    async def give_up(_):
+        raise LookupError
+
+    connection = await asyncpg.connect(pg.dsn)
+    endless = "SELECT repeat('x', 999) FROM (SELECT generate_series(1, 1000000000)) g"
+    with pytest.raises(LookupError), driver.copy_output(connection, 1 << 20):
+        await connection.copy_from_query(endless, output=give_up)
+    assert await connection.fetchval("SELECT 7", timeout=10) == 7
+    await connection.close()
