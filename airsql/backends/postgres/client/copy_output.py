@@ -62,15 +62,10 @@ class CopyOutput(asyncio.BufferedProtocol):
         self._has_ended = False
 
     def take(self) -> RawRows:
-        """Return the rows so far. Their buffer is never written to again."""
+        """Return the rows so far. The next read from the socket writes over them."""
         rows = RawRows(self._data, self._begins, self._ends)
         self.rows_taken += len(rows.ends)
         self._begins, self._ends = array("q"), array("q")
-        self._data, self._filled, self.size = (
-            self._data[self.size : self._filled],
-            self._filled - self.size,
-            0,
-        )
         return rows
 
     def release(self) -> None:
@@ -79,12 +74,14 @@ class CopyOutput(asyncio.BufferedProtocol):
         self._pass_on()
 
     def get_buffer(self, sizehint: int) -> memoryview:
+        if self.size and not self._ends:
+            rest = self._data[self.size : self._filled]
+            self._data[: len(rest)], self._filled, self.size = rest, len(rest), 0
         if len(self._data) - SPARE - self._filled < _LEAST_ROOM:
-            kept = self._data[0 if self._ends else self.size : self._filled]
-            usual = self._block_bytes if self._filled or self.rows_taken else 0
-            self._data = memoryview(bytearray(max(usual, 2 * len(kept)) + 2 * _LEAST_ROOM))
-            self._data[: len(kept)] = kept
-            self.size, self._filled = self.size - (self._filled - len(kept)), len(kept)
+            # A small result gets a small buffer.
+            held, usual = self._data[: self._filled], self._block_bytes if self._filled else 0
+            self._data = memoryview(bytearray(max(usual, 2 * len(held)) + 2 * _LEAST_ROOM))
+            self._data[: len(held)] = held
         return self._data[self._filled : -SPARE]
 
     def buffer_updated(self, nbytes: int) -> None:

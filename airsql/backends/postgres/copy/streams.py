@@ -77,8 +77,8 @@ async def copy_out(
     The query starts at the first read. On a clean exit it runs to its end, so that the transaction stays
     usable; on an exception it is cancelled.
 
-    :param read: Makes a block of rows. Meanwhile the next rows wait in the socket, which costs less than to
-        receive them beside a thread that also needs the interpreter.
+    :param read: Makes a block that does not refer to the rows' buffer. Meanwhile the next rows wait in the
+        socket, which costs less than to receive them beside a thread that also needs the interpreter.
     :param options: COPY's options, as asyncpg names them.
     """
     sender, receiver = anyio.create_memory_object_stream[_Block | Exception](1)

@@ -2,6 +2,7 @@
 
 import random
 import struct
+from functools import partial
 
 import asyncpg
 import pytest
@@ -35,11 +36,17 @@ def content(chance):
     return b"".join(chance.choices(parts, [8, 8, 8, 8, 8, 2, 2, 2, 1], k=chance.randrange(5)))
 
 
-def feed(output, stream, sizes):
+def taken(output):
+    data, begins, ends = output.take()
+    assert not ends or len(data) >= ends[-1] + SPARE
+    return [bytes(data[begin:end]) for begin, end in zip(begins, ends, strict=True)]
+
+
+def feed(output, stream, read_size):
     position = 0
     while position < len(stream):
         room = output.get_buffer(-1)
-        piece = stream[position : position + min(next(sizes), len(room))]
+        piece = stream[position : position + min(read_size(), len(room))]
         room[: len(piece)] = piece
         output.buffer_updated(len(piece))
         position += len(piece)
@@ -57,16 +64,11 @@ def test_rows_are_kept_and_every_other_message_is_passed_on_in_order(finder):
         between = [chance.choice(others) * (chance.random() < share) for _ in rows]
         first, last = message(b"H", bytes(3)), chance.choice(ENDINGS) + READY
         stream = b"".join([first, *map(bytes.__add__, (message(b"d", row) for row in rows), between), last])
-        output, blocks = CopyOutput(behind := Driver(), lambda _: True, chance.choice([1, 1 << 18])), []
+        output, kept = CopyOutput(behind := Driver(), lambda _: True, chance.choice([1, 1 << 18])), []
         output.skim = finder
-        sizes = iter(lambda: chance.choice([1, 2, 5, 9, 100, 8192, 1 << 20]), None)  # noqa: B023
-        for _ in feed(output, stream, sizes):
-            if chance.random() < 0.2:
-                blocks.append(output.take())
-        blocks.append(output.take())
-        kept = [bytes(data[b:e]) for data, begins, ends in blocks for b, e in zip(begins, ends, strict=True)]
-        assert kept == rows, seed
-        assert all(len(data) >= ends[-1] + SPARE for data, _, ends in blocks if ends)
+        for _ in feed(output, stream, partial(chance.choice, [1, 2, 5, 9, 100, 8192, 1 << 20])):
+            kept += taken(output) if chance.random() < 0.2 else []
+        assert kept + taken(output) == rows, seed
         assert behind.received.replace(STAND_IN, b"") == b"".join([first, *between, last]), seed
 
 
@@ -80,7 +82,7 @@ def test_short_rows_are_skimmed_and_a_long_one_is_not_searched():
 def test_notices_without_rows_do_not_pile_up():
     output = CopyOutput(behind := Driver(), lambda _: True, 1 << 16)
     notices = message(b"N", bytes(1000)) * 5000
-    assert max(len(output.get_buffer(-1).obj) for _ in feed(output, notices, iter(lambda: 7000, 0))) < 1 << 18
+    assert max(len(output.get_buffer(-1).obj) for _ in feed(output, notices, lambda: 7000)) < 1 << 18
     assert behind.received == notices
 
 
