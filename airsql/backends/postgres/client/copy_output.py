@@ -11,7 +11,7 @@ from __future__ import annotations
 import asyncio
 import struct
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 HEAD = 5
@@ -25,8 +25,8 @@ _HEAD = struct.Struct(">BI").unpack_from
 _WAKE = b"d\0\0\0\x05\0"
 _LEAST_ROOM = 1 << 16
 
-Skim = Callable[[memoryview, int], tuple[bytes, bytes]]
-"""Given bytes and the start of a message, returns the begins and ends of some rows that follow on from it."""
+Runs = Mapping[int, tuple[bytes, bytes]]
+"""For a place where a message may start, the begins and ends of the rows from there on, as 64-bit integers."""
 
 
 class RawRows(NamedTuple):
@@ -49,8 +49,8 @@ class CopyOutput(asyncio.BufferedProtocol):
     """
 
     def __init__(self, behind: asyncio.Protocol, admits: Callable[[int], bool], block_bytes: int) -> None:
-        self.skim: Skim | None = None
-        """Finds short rows faster than the loop here does."""
+        self.skim: Callable[[memoryview, int, int], Runs] | None = None
+        """Given bytes, a start and the usual size of a row, finds short rows faster than the loop here."""
         self.rows_taken = 0
         self.last_read = 0
         self.size = 0
@@ -58,6 +58,7 @@ class CopyOutput(asyncio.BufferedProtocol):
         self._behind, self._admits, self._block_bytes = behind, admits, block_bytes
         self._data = memoryview(b"")
         self._filled = 0
+        self._row_bytes = 0
         self._begins, self._ends = array("q"), array("q")
         self._has_ended = False
 
@@ -100,14 +101,16 @@ class CopyOutput(asyncio.BufferedProtocol):
         """Note the rows among the whole messages that have arrived, and return the other messages."""
         data, start, others = self._data[: self._filled], self.size, []
         begins, ends, filled = self._begins, self._ends, self._filled
-        if self.skim:
-            for known, found in zip((begins, ends), self.skim(data, start), strict=True):
-                known.frombytes(found)
-            start = max(start, ends[-1] if ends else 0)
+        known = len(ends)
+        runs = self.skim(data, start, self._row_bytes) if self.skim and self._row_bytes else {}
         while start + HEAD <= filled:
             kind, length = _HEAD(data, start)
             end = start + 1 + length
-            if kind == ROW and end <= filled:
+            if start in runs:
+                begins.frombytes(runs[start][0])
+                ends.frombytes(runs[start][1])
+                end = ends[-1]
+            elif kind == ROW and end <= filled:
                 begins.append(start + HEAD)
                 ends.append(end)
             elif kind in _ENDINGS or end > filled:
@@ -116,6 +119,8 @@ class CopyOutput(asyncio.BufferedProtocol):
             else:
                 others.append(data[start:end])
             start = end
+        if len(ends) > known:
+            self._row_bytes = (start - self.size) // (len(ends) - known)
         self.size = start
         return b"".join(others)
 

@@ -1,38 +1,43 @@
 """Finding many short CopyData messages at once.
 
-A message's start depends on all the messages before it, which needs a Python loop. Instead, every place that
-spells the start of one is read as if it were one. The true ones are those that follow on from the first.
+A message's start depends on all the messages before it, which needs a Python loop. So the bytes are cut into
+stretches, a start is guessed in each, and every stretch is walked from there at the same time. A wrong guess
+does no harm, since its rows count only if the messages before it lead to that very place.
 """
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
-from airsql.backends.postgres.client.copy_output import HEAD, ROW, RawRows
+from airsql.backends.postgres.client.copy_output import HEAD, ROW, RawRows, Runs
 from airsql.backends.postgres.copy.rows import RowBuffer, Vector, at_every_byte
 
-_WINDOW = 1 << 18  # So many bytes are searched at a time, to stay in the processor's cache.
-_LONG_ROW = 1 << 10  # A Python loop steps over such a row in less time than it takes to search it.
+# These are counts of rows of the usual size.
+_SEARCHED, _STRETCH, _WALKED = 2, 20, 25
+_FEW = 600  # A Python loop steps over so many in less time than numpy's calls take.
 
 
-def skim(received: memoryview, start: int) -> tuple[bytes, bytes]:
-    """Return where some rows from ``start`` on begin and end, as 64-bit integers.
-
-    It finds none if the first is long. It leaves the last row before any other message, and all after that.
-    """
+def skim(received: memoryview, start: int, row_bytes: int) -> Runs:
+    """Return runs of whole rows from ``start`` on. It finds most if they are about ``row_bytes`` long."""
     data = np.frombuffer(received, np.uint8)[start:]
-    if len(data) <= 2 * HEAD or int.from_bytes(data[1:HEAD].tobytes()) > _LONG_ROW:
-        return b"", b""
-    searched = data[:-HEAD]
-    windows = range(0, len(searched), _WINDOW)
-    starts = np.concatenate([at + _places(searched[at : at + _WINDOW + 1]) for at in windows])
-    ends = starts + 1 + at_every_byte(data[1:], ">u4")[starts]
-    possible = (ends < len(data)) & (data.take(ends, mode="clip") == ROW)
-    starts, ends = starts[possible], ends[possible]
-    if not len(starts) or starts[0]:
-        return b"", b""
-    true = _chain(starts, ends)
-    return (starts[true] + (start + HEAD)).tobytes(), (ends[true] + start).tobytes()
+    if len(data) < _FEW * row_bytes:
+        return {}
+    lengths = at_every_byte(data[1:], ">u4")
+    guesses, last = _guesses(data, lengths, row_bytes), len(lengths) - 1
+    walks = np.empty((_WALKED + 1, len(guesses)), np.int64)
+    walks[0] = guesses
+    for here, there in pairwise(walks):
+        np.minimum(here + lengths[here] + 1, last, out=there)
+    kept = (walks[1:] <= np.append(guesses, last - 1)[1:]) & (data.take(walks[:-1]) == ROW)
+    starts, ends = walks[:-1].T[kept.T], walks[1:].T[kept.T]
+    if not len(starts):
+        return {}
+    cuts = [0, *((starts[1:] != ends[:-1]).nonzero()[0] + 1).tolist(), len(starts)]
+    starts += start
+    begins, ends = starts + HEAD, ends + start
+    return {int(starts[a]): (begins[a:b].tobytes(), ends[a:b].tobytes()) for a, b in pairwise(cuts)}
 
 
 def joined(rows: RawRows) -> memoryview:
@@ -41,26 +46,15 @@ def joined(rows: RawRows) -> memoryview:
     return buffer.data[: buffer.size].data
 
 
-def _places(window: Vector) -> Vector:
-    """Return where the letter stands before a zero, as it does in any message under 16 MiB."""
-    pairs = (len(window) - 1) // 2 * 2
-    even, odd = (part.view("<u2") == ROW for part in (window[:pairs], window[1 : pairs + 1]))
-    found = (even | odd).nonzero()[0]
-    places: Vector = 2 * found + odd.take(found)
-    return places
-
-
-def _chain(starts: Vector, ends: Vector) -> Vector:
-    """Tell which starts are reached by going from the first to the one at its end, and so on."""
-    run_ends = np.flatnonzero(np.append(ends[:-1] != starts[1:], True))
-    landings = np.searchsorted(starts, ends[run_ends])
-    landings[starts.take(landings, mode="clip") != ends[run_ends]] = len(starts)
-    following = np.searchsorted(run_ends, landings).tolist()
-    run, runs = 0, []
-    while run < len(following):
-        runs.append(run)
-        run = following[run]
-    edges = np.zeros(len(starts) + 1, bool)
-    edges[np.append(0, landings[runs[:-1]])] = True
-    edges[run_ends[runs] + 1] ^= True
-    return np.logical_xor.accumulate(edges[:-1])
+def _guesses(data: Vector, lengths: Vector, row_bytes: int) -> Vector:
+    """Return the first place, early in each stretch, that spells a message with another one after it."""
+    width, searched = _STRETCH * row_bytes, _SEARCHED * row_bytes
+    early = data[: len(data) // width * width].reshape(-1, width)[:, :searched].ravel()
+    # The letter stands before a zero in any message under 16 MiB.
+    stretches, offsets = np.divmod(((early[:-1] == ROW) & (early[1:] == 0)).nonzero()[0], searched)
+    places = stretches * width + offsets
+    likely = data.take(places + lengths[places] + 1, mode="clip") == ROW
+    places, stretches = places[likely], stretches[likely]
+    is_first = np.ones(len(places), bool)
+    is_first[1:] = stretches[1:] != stretches[:-1]
+    return places[is_first]
