@@ -26,7 +26,7 @@ _WAKE = b"d\0\0\0\x05\0"
 _LEAST_ROOM = 1 << 16
 
 Runs = Mapping[int, tuple[bytes, bytes]]
-"""For a place where a message may start, the begins and ends of the rows from there on, as 64-bit integers."""
+"""By where a message may start, the begins and ends of the rows from there on, as 64-bit integers."""
 
 
 class RawRows(NamedTuple):

@@ -15,7 +15,7 @@ from airsql.backends.postgres.client.copy_output import HEAD, ROW, RawRows, Runs
 from airsql.backends.postgres.copy.rows import RowBuffer, Vector, at_every_byte
 
 # These are counts of rows of the usual size.
-_SEARCHED, _STRETCH, _WALKED = 2, 20, 25
+_SEARCHED, _STRETCH, _LONGEST_WALK = 2, 20, 100
 _FEW = 600  # A Python loop steps over so many in less time than numpy's calls take.
 
 
@@ -25,12 +25,10 @@ def skim(received: memoryview, start: int, row_bytes: int) -> Runs:
     if len(data) < _FEW * row_bytes:
         return {}
     lengths = at_every_byte(data[1:], ">u4")
-    guesses, last = _guesses(data, lengths, row_bytes), len(lengths) - 1
-    walks = np.empty((_WALKED + 1, len(guesses)), np.int64)
-    walks[0] = guesses
-    for here, there in pairwise(walks):
-        np.minimum(here + lengths[here] + 1, last, out=there)
-    kept = (walks[1:] <= np.append(guesses, last - 1)[1:]) & (data.take(walks[:-1]) == ROW)
+    guesses = _guesses(data, lengths, row_bytes)
+    limits = np.append(guesses, len(lengths) - 2)[1:]
+    walks = _walks(lengths, guesses, limits)
+    kept = (walks[1:] <= limits) & (data.take(walks[:-1]) == ROW)
     starts, ends = walks[:-1].T[kept.T], walks[1:].T[kept.T]
     if not len(starts):
         return {}
@@ -57,4 +55,16 @@ def _guesses(data: Vector, lengths: Vector, row_bytes: int) -> Vector:
     places, stretches = places[likely], stretches[likely]
     is_first = np.ones(len(places), bool)
     is_first[1:] = stretches[1:] != stretches[:-1]
-    return places[is_first]
+    guesses: Vector = places[is_first]
+    return guesses
+
+
+def _walks(lengths: Vector, guesses: Vector, limits: Vector) -> Vector:
+    """Return each walk's place after each step. They go on until few are short of their limits."""
+    walks, last = np.empty((_LONGEST_WALK + 1, len(guesses)), np.int64), len(lengths) - 1
+    walks[0] = guesses
+    for steps, (here, there) in enumerate(pairwise(walks), 1):
+        np.minimum(here + lengths[here] + 1, last, out=there)
+        if steps >= _STRETCH and np.count_nonzero(there < limits) < 16 + len(guesses) // 16:
+            break
+    return walks[: steps + 1]

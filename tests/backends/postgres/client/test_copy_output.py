@@ -9,6 +9,7 @@ import pytest
 
 from airsql.backends.postgres.client import driver
 from airsql.backends.postgres.client.copy_output import SPARE, CopyOutput
+from airsql.backends.postgres.copy import skimming
 from airsql.backends.postgres.copy.skimming import skim
 
 
@@ -54,7 +55,8 @@ def feed(output, stream, read_size):
 
 
 @pytest.mark.parametrize("finder", [None, skim], ids=["loop", "skim"])
-def test_rows_are_kept_and_every_other_message_is_passed_on_in_order(finder):
+def test_rows_are_kept_and_every_other_message_is_passed_on_in_order(monkeypatch, finder):
+    monkeypatch.setattr(skimming, "_FEW", 21)
     for seed in range(60):
         chance = random.Random(seed)
         rows = [content(chance) for _ in range(chance.choice([0, 1, 30, 1500]))]
@@ -72,11 +74,24 @@ def test_rows_are_kept_and_every_other_message_is_passed_on_in_order(finder):
         assert behind.received.replace(STAND_IN, b"") == b"".join([first, *between, last]), seed
 
 
-def test_short_rows_are_skimmed_and_a_long_one_is_not_searched():
-    stream = message(b"d", b"1,d\0") * 1000 + NOTICE + message(b"d", b"x") * 2
-    begins, ends = (memoryview(found).cast("q").tolist() for found in skim(memoryview(stream), 9))
-    assert (begins, ends) == (list(range(14, 8991, 9)), list(range(18, 8992, 9)))
-    assert skim(memoryview(message(b"d", bytes(2000)) + stream), 0) == (b"", b"")
+@pytest.mark.parametrize("sizes", [[4], [0, 9, 90], [5] * 50 + [2000]], ids=["even", "mixed", "skewed"])
+def test_most_rows_are_skimmed_on_both_sides_of_a_notice(sizes):
+    chance = random.Random(0)
+    rows = [message(b"d", b"x" * chance.choice(sizes)) for _ in range(20_000)]
+    stream = b"".join([*rows[:10_000], NOTICE, *rows[10_000:]])
+    runs = skim(memoryview(stream), 0, len(stream) // len(rows))
+    ranges = [zip(*(memoryview(side).cast("q") for side in run), strict=True) for run in runs.values()]
+    found = [stream[begin - 5 : end] for run in ranges for begin, end in run]
+    assert set(found) <= set(rows)
+    assert len(found) > 0.75 * len(rows)
+
+
+def test_a_row_that_holds_the_bytes_of_other_rows_stays_one_row():
+    rows = [b"x" * 4] * 5000 + [message(b"d", b"y" * 4) * 5000] + [b"z" * 4] * 5000
+    output = CopyOutput(Driver(), lambda _: True, 1 << 20)
+    output.skim = skim
+    list(feed(output, b"".join(message(b"d", row) for row in rows), partial(next, iter([90]), 1 << 20)))
+    assert taken(output) == rows
 
 
 def test_notices_without_rows_do_not_pile_up():
