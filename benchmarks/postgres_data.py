@@ -27,7 +27,8 @@ import pandas as pd
 import pyarrow as pa
 from airflow.providers.postgres.hooks.postgres import PostgresHook
 
-from airsql.arrow.frames import from_frame, to_frame
+from airsql.arrow.frames import from_frame
+from airsql.arrow.pandas_frames import gather_frame
 from airsql.backends.postgres.copy import pipe, read_batches, write_batches
 from airsql.backends.postgres.copy.streams import copy_in, copy_out, joined
 from airsql.devtools.servers.postgres import Postgres
@@ -88,8 +89,8 @@ async def transaction(dsn: str) -> AsyncIterator[asyncpg.Connection]:
 async def airsql_read(dsn: str, into: list[pd.DataFrame]) -> None:
     # The frame is not returned, because asyncio.run takes the repr of a result.
     async with transaction(dsn) as connection, read_batches(connection, QUERY, may_block=True) as batches:
-        table = pa.Table.from_batches([batch async for batch in batches], batches.schema)
-    into.append(to_frame(table))
+        builder = await gather_frame(batches)
+    into.append(builder.finish())
 
 
 def airsql_frame(dsn: str) -> pd.DataFrame:

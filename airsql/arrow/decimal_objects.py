@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal, localcontext
-from functools import partial
 
 import numpy as np
 import numpy.typing as npt
@@ -16,6 +14,7 @@ from airsql.arrow.numbers import count_digits
 from airsql.arrow.text import as_text
 
 Objects = npt.NDArray[np.object_]
+Rows = npt.NDArray[np.intp]
 
 HOLDS_NAN = "it holds a Decimal that is NaN"
 
@@ -24,32 +23,78 @@ _NO_SCALE = 38  # This scale is given to numbers that declare none, so their tra
 _BLOCK_ROWS = 1 << 20
 
 
-def to_objects(column: pa.ChunkedArray) -> Objects:
-    """Return a column's values, with ``None`` for NULL."""
-    objects = np.empty(len(column), object)
-    for start in range(0, len(column), _BLOCK_ROWS):
-        block = column.slice(start, _BLOCK_ROWS)
-        if block.null_count == len(block):
-            continue
-        rows = np.concatenate(list(map(validity, block.chunks))).nonzero()[0]
-        values = pa.concat_arrays(block.drop_null().chunks)
-        if short := _as_integers(values):
-            make = partial(_multiplied, scale=short[1], trims=values.type.scale == _NO_SCALE)
-            objects[start + rows] = _once_each(short[0], make)
-        else:
-            objects[start + rows] = _once_each(values, _parsed)
-    return objects
+class ObjectColumn:
+    """A column of ``Decimal`` objects, which is made a piece at a time.
+
+    Values that repeat wait for a full block, in which they share their objects.
+    """
+
+    def __init__(self) -> None:
+        self._length = 0
+        self._waiting: list[tuple[Rows, pa.Array]] = []
+        self._made: list[tuple[Rows, Objects]] = []
+
+    def extend(self, column: pa.ChunkedArray) -> None:
+        for start in range(0, len(column), _BLOCK_ROWS):
+            piece = column.slice(start, _BLOCK_ROWS)
+            if piece.null_count < len(piece):
+                rows, values = _present(piece)
+                self._add(rows + self._length, values)
+            self._length += len(piece)
+
+    def has_values(self) -> bool:
+        return bool(self._waiting or self._made)
+
+    def finish(self) -> Objects:
+        """Return all the values, with ``None`` for NULL."""
+        self._share()
+        objects = np.empty(self._length, object)
+        for rows, values in self._made:
+            objects[rows] = values
+        return objects
+
+    def _add(self, rows: Rows, values: pa.Array) -> None:
+        if not self._waiting and not _repeats(values):
+            self._made.append((rows, _objects(values)))
+            return
+        self._waiting.append((rows, values))
+        if sum(len(waiting) for waiting, _ in self._waiting) >= _BLOCK_ROWS:
+            self._share()
+
+    def _share(self) -> None:
+        if self._waiting:
+            rows, values = zip(*self._waiting, strict=True)
+            encoded, self._waiting = pa.concat_arrays(values).dictionary_encode(), []
+            objects = _objects(encoded.dictionary).take(np.asarray(encoded.indices, np.intp))
+            self._made.append((np.concatenate(rows), objects))
 
 
-def _once_each(values: pa.Array, make: Callable[[pa.Array], Objects]) -> Objects:
-    """Make one object for each distinct value, unless a sample shows that too few repeat to pay for that."""
+def _present(column: pa.ChunkedArray) -> tuple[Rows, pa.Array]:
+    """Return the rows that are not NULL, and their values. Arrow's own ``drop_null`` takes twice as long."""
+    rows, values, start, width = [], [], 0, column.type.byte_width
+    for chunk in filter(len, column.chunks):
+        own = validity(chunk).nonzero()[0]
+        slots = np.frombuffer(chunk.buffers()[1], f"V{width}", len(chunk), chunk.offset * width)
+        values.append(slots.take(own))
+        rows.append(own + start)
+        start += len(chunk)
+    data = np.concatenate(values)
+    return np.concatenate(rows), pa.Array.from_buffers(column.type, len(data), [None, pa.py_buffer(data)])
+
+
+def _repeats(values: pa.Array) -> bool:
+    """Tell by a sample whether enough values repeat to pay for finding them. Few values are taken to."""
     # If every value came twice, a sample of this size would hold about 32 pairs.
-    if (size := 8 * math.isqrt(len(values))) < len(values) // 4:
-        sample = values.take(np.random.default_rng(0).choice(len(values), size, replace=False, shuffle=False))
-        if size - len(sample.unique()) < 16:
-            return make(values)
-    encoded = values.dictionary_encode()
-    return make(encoded.dictionary).take(np.asarray(encoded.indices, np.intp))
+    if (size := 8 * math.isqrt(len(values))) >= len(values) // 4:
+        return True
+    sample = values.take(np.random.default_rng(0).choice(len(values), size, replace=False, shuffle=False))
+    return size - len(sample.unique()) >= 8
+
+
+def _objects(values: pa.Array) -> Objects:
+    if short := _as_integers(values):
+        return _multiplied(*short, trims=values.type.scale == _NO_SCALE)
+    return _parsed(values)
 
 
 def _parsed(values: pa.Array) -> Objects:

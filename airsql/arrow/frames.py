@@ -1,4 +1,4 @@
-"""Between Arrow tables and pandas DataFrames, with every value kept exactly."""
+"""DataFrames and Python values as Arrow, with every value kept exactly."""
 
 from __future__ import annotations
 
@@ -17,19 +17,13 @@ import pyarrow as pa
 from airsql.arrow import decimal_objects
 from airsql.arrow.arrays import (
     UNBOUNDED,
-    is_binary,
-    is_list,
     is_text,
     nested_type,
-    plain,
-    regroup,
-    validity,
 )
 from airsql.arrow.convert import Limits, convert_batch
 from airsql.arrow.errors import naming_column
-from airsql.arrow.intervals import convert_intervals
 from airsql.arrow.parallel import each_column
-from airsql.arrow.text import as_text, dumps
+from airsql.arrow.text import dumps
 from airsql.errors import AirsqlError
 from airsql.model.source import refuse_repeats
 
@@ -50,73 +44,6 @@ _KINDS: Mapping[str, type | tuple[type, ...]] = {
     "UUID": UUID,
     "dict or list": (Mapping, list, tuple, np.ndarray),
 }
-
-
-def to_frame(table: pa.Table) -> pd.DataFrame:
-    """Return a DataFrame with nullable dtypes, whose values also survive Airflow's XCom serialisation."""
-    refuse_repeats(table.column_names)
-    names = table.column_names
-    arrays = each_column(_frame_column, list(zip(names, table.columns, strict=True)), table.num_rows)
-    return pd.DataFrame(dict(zip(names, arrays, strict=True)), pd.RangeIndex(table.num_rows), copy=False)
-
-
-def _frame_column(name: str, column: pa.ChunkedArray) -> Any:
-    with naming_column(name, "cannot go into a frame", "Cast it to text in the query."):
-        return _to_pandas(plain(column))
-
-
-def _to_pandas(column: pa.ChunkedArray) -> Any:
-    type_ = column.type
-    if _T.is_integer(type_) or _T.is_boolean(type_) or _T.is_timestamp(type_) or _T.is_duration(type_):
-        return _to_numpy_backed(column)
-    if type_ in (pa.string(), pa.large_string()):
-        return pd.arrays.ArrowStringArray(column.cast(pa.large_string()))
-    if _T.is_decimal(type_) and type_.precision > 18 and column.null_count < len(column):
-        # Arrow refuses most arithmetic on wide decimals, since the result's precision would pass its limit.
-        return pd.Series(decimal_objects.to_objects(column), dtype=object, copy=False)
-    if _T.is_decimal256(type_):  # Empty, all NULL or narrow. Older pyarrow cannot read this dtype from XCom.
-        column = column.cast(pa.decimal128(*((38, 9) if type_.precision > 18 else (18, type_.scale))))
-    if is_list(type_) and (lists := _lists(column.combine_chunks())) is not None:
-        return pd.Series(lists.to_pylist(), dtype=object)
-    if _T.is_interval(type_):
-        with suppress(ValueError):  # Intervals with months become text.
-            spans = [convert_intervals(chunk, pa.duration("ns")) for chunk in column.chunks if len(chunk)]
-            return _to_numpy_backed(pa.chunked_array(spans, pa.duration("ns")))
-    if _T.is_nested(type_) or _T.is_interval(type_) or is_text(type_) or type_ == pa.uuid():
-        return _to_pandas(pa.chunked_array(map(as_text, column.chunks), pa.string()))
-    # Floats are among these because pandas 3 turns NaN into NULL when it reads a Float64 back from XCom.
-    return pd.arrays.ArrowExtensionArray(column.cast(pa.binary()) if is_binary(type_) else column)
-
-
-def _to_numpy_backed(column: pa.ChunkedArray) -> Any:
-    """Unlike Arrow's own conversion, this is quick beside NULLs and gives memory that can be written to."""
-    type_ = column.type
-    # This is always a copy, and Arrow's allocator has memory at hand where numpy's must ask the system.
-    whole = pa.concat_arrays([*column.chunks, pa.array([], type_)])
-    data, missing = whole.buffers()[1], ~validity(whole)
-    if _T.is_boolean(type_):
-        bits = np.unpackbits(np.frombuffer(data, np.uint8), count=len(whole), bitorder="little")
-        return pd.arrays.BooleanArray(bits.view(bool), missing)
-    code = "i8" if _T.is_temporal(type_) else type_.to_pandas_dtype()
-    values = np.require(np.frombuffer(data, code, len(whole)), requirements="W")
-    if not _T.is_temporal(type_):
-        return pd.arrays.IntegerArray(values, missing)
-    np.putmask(values, missing, pd.NaT.value)
-    times = pd.array(values.view(f"{'M' if _T.is_timestamp(type_) else 'm'}8[{type_.unit}]"), copy=False)
-    return times.view(pd.DatetimeTZDtype(type_.unit, type_.tz)) if getattr(type_, "tz", None) else times
-
-
-def _lists(lists: pa.Array) -> pa.Array | None:
-    """Return lists whose elements XCom keeps, or ``None``. It makes floats of numbers beside a NULL."""
-    elements = lists.flatten()
-    type_ = elements.type
-    if _T.is_nested(type_) or _T.is_interval(type_) or (elements.null_count and _T.is_floating(type_)):
-        return None
-    if elements.null_count and _T.is_integer(type_):
-        elements = elements.cast(pa.decimal128(20, 0))
-    elif isinstance(type_, pa.BaseExtensionType):
-        elements = as_text(elements)
-    return regroup(lists, elements)
 
 
 def from_frame(frame: Any) -> pa.Table:

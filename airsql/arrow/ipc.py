@@ -14,17 +14,22 @@ from airsql.model.source import Batches, Source
 from airsql.runtime.retry import retry_transient
 
 
-async def gather(batches: Batches, limit: float) -> pa.Table:
-    """Read a stream to its end.
+def limited(batches: Batches, limit: float) -> Batches:
+    """Return a stream that raises :class:`ResultTooLargeError` as soon as it passes ``limit`` bytes."""
 
-    :raises ResultTooLargeError: As soon as it passes ``limit`` bytes.
-    """
-    chunks, size = [], 0
-    async for batch in batches:
-        if (size := size + batch.nbytes) > limit:
-            raise ResultTooLargeError(f"The result is larger than {limit:,} bytes.")
-        chunks.append(batch)
-    return pa.Table.from_batches(chunks, batches.schema)
+    async def chunks() -> AsyncIterator[pa.RecordBatch]:
+        size = 0
+        async for batch in batches:
+            if (size := size + batch.nbytes) > limit:
+                raise ResultTooLargeError(f"The result is larger than {limit:,} bytes.")
+            yield batch
+
+    return Batches(batches.schema, chunks())
+
+
+async def gather(batches: Batches) -> pa.Table:
+    """Read a stream to its end."""
+    return pa.Table.from_batches([batch async for batch in batches], batches.schema)
 
 
 async def pack(batches: Batches, limit: float) -> bytes:
@@ -32,7 +37,7 @@ async def pack(batches: Batches, limit: float) -> bytes:
 
     :raises ResultTooLargeError: If it would take more than ``limit`` bytes in base64.
     """
-    packed = await anyio.to_thread.run_sync(serialised, await gather(batches, limit))
+    packed = await anyio.to_thread.run_sync(serialised, await gather(limited(batches, limit)))
     if len(packed) * 4 / 3 > limit:
         raise ResultTooLargeError(f"The result is larger than {limit:,} bytes.")
     return packed

@@ -65,7 +65,8 @@ def samples(step: Step, limit: int) -> list[Sample]:
 def _of_frame(frame: Any, limit: int, total: int | None) -> Sample:
     import pandas as pd
 
-    from airsql.arrow.frames import from_frame, to_frame
+    from airsql.arrow.frames import from_frame
+    from airsql.arrow.pandas_frames import to_frame
 
     head = (frame if isinstance(frame, pd.DataFrame) else to_frame(from_frame(frame))).head(limit)
     head = head.reset_index(allow_duplicates=True) if any(head.index.names) else head

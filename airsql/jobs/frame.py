@@ -19,8 +19,6 @@ from airsql.runtime.attempt import Attempt
 from airsql.runtime.job import Job
 from airsql.runtime.retry import retry_transient
 
-_CONVERTERS = {"pandas": "airsql.arrow.frames:to_frame", "polars": "airsql.arrow.polars_frames:for_polars"}
-
 
 @portable("read_frame")
 @dataclass(frozen=True)
@@ -44,12 +42,14 @@ class ReadFrame(Job):
         else:
             source = await self.rows.source(attempt, dry_run=self.dry_run)
         attempt.stay_on_worker("frame")
-        table = await retry_transient(lambda: self._table(source))
+        if self.frame_type == "pandas":
+            builder = await self._read(source, "airsql.arrow.pandas_frames:gather_frame")
+            return await anyio.to_thread.run_sync(builder.finish)
+        table = await self._read(source, "airsql.arrow.ipc:gather")
         if self.frame_type == "arrow":
             refuse_repeats(table.column_names)
             return table
-        convert = await lazy.load(_CONVERTERS[self.frame_type])
-        return await anyio.to_thread.run_sync(convert, table)
+        return await anyio.to_thread.run_sync(await lazy.load("airsql.arrow.polars_frames:for_polars"), table)
 
     def shown_sql(self) -> str | None:
         return self.rows.shown_sql()
@@ -57,12 +57,15 @@ class ReadFrame(Job):
     def lineage(self, result: object) -> Lineage:
         return Lineage() if self.dry_run else self.rows.lineage()
 
-    async def _table(self, source: Source) -> Any:
-        from airsql.arrow.ipc import gather
+    async def _read(self, source: Source, gatherer: str) -> Any:
+        gather, limited = await lazy.load(gatherer), await lazy.load("airsql.arrow.ipc:limited")
+
+        async def read() -> Any:
+            async with source.open() as batches:
+                return await gather(limited(batches, self.limit or math.inf))
 
         try:
-            async with source.open() as batches:
-                return await gather(batches, self.limit or math.inf)
+            return await retry_transient(read)
         except ResultTooLargeError as error:
             raise AirsqlError(
                 f"The DataFrame passes [airsql] max_xcom_bytes ({self.limit:,}), so it is too large for "

@@ -10,9 +10,11 @@ import pyarrow as pa
 import pytest
 from airflow.sdk.serde import deserialize, serialize
 
-from airsql.arrow import decimal_objects, parallel
-from airsql.arrow.frames import from_frame, to_frame
+from airsql.arrow import decimal_objects, pandas_frames, parallel
+from airsql.arrow.frames import from_frame
+from airsql.arrow.pandas_frames import to_frame
 from airsql.errors import AirsqlError
+from airsql.model.source import Batches
 
 MOMENT = dt.datetime(2024, 2, 3, 4, 5, 6, 7, dt.UTC)
 ID = UUID(int=7)
@@ -250,6 +252,30 @@ def test_many_decimals_arrive_exactly_whether_or_not_they_repeat(distinct, least
 def test_decimals_that_repeat_far_apart_share_their_objects():
     values = pa.array([n % 30_000 for n in range(120_000)]).cast(pa.decimal128(38, 2))
     assert len(set(map(id, to_frame(pa.table({"v": values}))["v"]))) == 30_000
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_decimals_made_while_a_stream_arrives_stay_in_their_rows(monkeypatch, seed):
+    monkeypatch.setattr(pandas_frames, "_BLOCK_ROWS", 2000)
+    monkeypatch.setattr(decimal_objects, "_BLOCK_ROWS", 5000)
+    chance, cents, batches = random.Random(seed), [], []
+    wide = pa.decimal256(76, 38)
+    schema = pa.schema([("n", pa.int64()), ("v", wide), ("never", wide)])
+    for _ in range(12):
+        size, most, share = (
+            chance.choice(among) for among in ([0, 1, 3000], [9, 10**9, 10**30], [0, 0.7, 1])
+        )
+        some = [chance.randrange(most) * 10 + 1 if chance.random() < share else None for _ in range(size)]
+        decimals = [None] + [n and Decimal(f"{n}e-2") for n in some]
+        columns = [range(len(cents) - 1, len(cents) + size), decimals, [None] * (size + 1)]
+        batches.append(pa.record_batch(list(map(list, columns)), schema=schema).slice(1))
+        cents += some
+    frame = (await pandas_frames.gather_frame(Batches.of(schema, batches))).finish()
+    assert list(frame) == schema.names
+    assert frame["n"].tolist() == list(range(len(cents)))
+    assert list(map(repr, frame["v"])) == [repr(n and Decimal(f"{n}e-2")) for n in cents]
+    assert frame["never"].isna().all()
+    assert frame["never"].dtype == pd.ArrowDtype(pa.decimal128(38, 9))
 
 
 def test_columns_converted_in_threads_are_the_same_and_the_first_fault_is_named(monkeypatch):

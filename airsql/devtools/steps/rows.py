@@ -66,7 +66,7 @@ def read(place: Table | File, limit: int | None, writer: Job | None = None) -> A
 
 async def read_frame(rows: Rows, limit: int | None, attempt: Attempt) -> Any:
     """Read up to ``limit`` rows. The stream is cancelled there, since a database may bill a LIMIT in full."""
-    from airsql.arrow.frames import to_frame
+    from airsql.arrow.pandas_frames import to_frame
 
     return to_frame(await retry_transient(partial(_head, await rows.source(attempt), limit)))
 

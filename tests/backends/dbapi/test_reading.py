@@ -30,7 +30,7 @@ async def opened(source, sql, parameters=None, dry_run=False):
 
 async def table_of(*arguments, **options):
     async with opened(*arguments, **options) as batches:
-        return await gather(batches, float("inf"))
+        return await gather(batches)
 
 
 async def test_values_arrive_as_the_driver_gives_them(erp):

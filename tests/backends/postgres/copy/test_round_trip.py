@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from airsql.arrow.frames import from_frame, to_frame
+from airsql.arrow.frames import from_frame
+from airsql.arrow.pandas_frames import to_frame
 from tests.backends.postgres.copy.moving import read, write
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0") | st.sampled_from('\\"\t\n,{}N'))
