@@ -7,8 +7,8 @@ Times leave out imports, and are the best of the repeats. Each wall time has bes
 client, Postgres and the emulators together. A peer that is far behind on a twentieth of the rows is scaled up
 from those, and marked ~. "copy" is the limit of a CSV export: ``COPY ... CSV`` piped to the store.
 
-airsql and "copy" sign in with a service account's key in every run. The earlier airsql's CSV export ignores
-the connection and does not sign in to an emulator, so ``--anonymous`` compares the same work.
+Every contender signs in with a service account's key in every run, or with ``--anonymous`` has none in its
+connection.
 """
 
 from __future__ import annotations
@@ -92,7 +92,7 @@ class Arena:
         self.postgres, self.google, self.folder = postgres, google, folder
         self.bucket, self.bigquery = Bucket(google), BigQueryDataset(google)
         self.fixed_costs: dict[tuple[str, str], Result] = {}
-        self._numbers = itertools.count()
+        self._numbers, self._anonymous = itertools.count(), anonymous
         self._key = google.key("bench@test-project.iam.gserviceaccount.com")
         login = {"is_anonymous": True} if anonymous else {"keyfile_dict": self._key}
         self._env = {
@@ -112,10 +112,14 @@ class Arena:
         """Keep a process that does one contender's runs."""
         code = f"import runpy; runpy.run_path({transfer_runs.__file__!r})['serve']({name!r})"
         command = [sys.executable if name in OURS else peers_python(), "-I", "-c", code]
+        env = dict(self._env)
+        if name == "earlier" and not self._anonymous:
+            # Its CSV export ignores the connection, and Google's client does not sign in to a named emulator.
+            env["API_ENDPOINT_OVERRIDE"] = env.pop("STORAGE_EMULATOR_HOST")
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with (
             (self.folder / f"{name}.log").open("a") as log,
-            subprocess.Popen(command, stderr=log, env=self._env, cwd=self.folder, **pipes) as process,
+            subprocess.Popen(command, stderr=log, env=env, cwd=self.folder, **pipes) as process,
         ):
             yield process
 
@@ -191,6 +195,7 @@ def race(
     """Return each contender's best result. The sources hold one row, a trial's share, and every row."""
     route, formats = TRANSFERS[transfer]
     (one, trial, whole), results, best_peer = sources, {}, float("inf")
+    repeated = {}
     for name in (name for name in formats if name in processes):
         move = partial(arena.move, processes[name], route, formats[name])
         if (name, transfer) not in arena.fixed_costs:
@@ -200,8 +205,11 @@ def race(
         if guess.get("wall", 0) > FAR_BEHIND * best_peer:
             results[name] = guess
             continue
-        results[name] = min((move(*whole) for _ in range(repeat)), key=_wall)
+        results[name], repeated[name] = move(*whole), move
         best_peer = best_peer if name in OURS else min(best_peer, _wall(results[name]))
+    # They take turns, since the emulator's speed drifts as it fills.
+    for name in list(repeated) * (repeat - 1):
+        results[name] = min(results[name], repeated[name](*whole), key=_wall)
     return results
 
 
