@@ -28,7 +28,7 @@ import pyarrow as pa
 from airflow.providers.postgres.hooks.postgres import PostgresHook
 
 from airsql.arrow.frames import from_frame
-from airsql.arrow.pandas_frames import gather_frame
+from airsql.arrow.pandas_frames import fill_builder
 from airsql.backends.postgres.copy import pipe, read_batches, write_batches
 from airsql.backends.postgres.copy.streams import copy_in, copy_out, joined
 from airsql.devtools.servers.postgres import Postgres
@@ -89,7 +89,7 @@ async def transaction(dsn: str) -> AsyncIterator[asyncpg.Connection]:
 async def airsql_read(dsn: str, into: list[pd.DataFrame]) -> None:
     # The frame is not returned, because asyncio.run takes the repr of a result.
     async with transaction(dsn) as connection, read_batches(connection, QUERY, may_block=True) as batches:
-        builder = await gather_frame(batches)
+        builder = await fill_builder(batches)
     into.append(builder.finish())
 
 

@@ -83,7 +83,7 @@ def _present(column: pa.ChunkedArray) -> tuple[Rows, pa.Array]:
 
 
 def _repeats(values: pa.Array) -> bool:
-    """Tell by a sample whether enough values repeat to pay for finding them. Few values are taken to."""
+    """Tell by a sample whether enough values repeat to pay for finding them. A short array gets a yes."""
     # If every value came twice, a sample of this size would hold about 32 pairs.
     if (size := 8 * math.isqrt(len(values))) >= len(values) // 4:
         return True

@@ -31,8 +31,8 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
     return builder.finish()
 
 
-async def gather_frame(batches: Batches) -> FrameBuilder:
-    """Read a stream to its end. This blocks the loop at times, so it is for a worker's own."""
+async def fill_builder(batches: Batches) -> FrameBuilder:
+    """Read a stream to its end. This blocks at times, so it must not run on the triggerer's loop."""
     builder = FrameBuilder(batches.schema)
     async for batch in batches:
         builder.add(batch)

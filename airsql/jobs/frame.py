@@ -43,7 +43,7 @@ class ReadFrame(Job):
             source = await self.rows.source(attempt, dry_run=self.dry_run)
         attempt.stay_on_worker("frame")
         if self.frame_type == "pandas":
-            builder = await self._read(source, "airsql.arrow.pandas_frames:gather_frame")
+            builder = await self._read(source, "airsql.arrow.pandas_frames:fill_builder")
             return await anyio.to_thread.run_sync(builder.finish)
         table = await self._read(source, "airsql.arrow.ipc:gather")
         if self.frame_type == "arrow":

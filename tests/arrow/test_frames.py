@@ -270,7 +270,7 @@ async def test_decimals_made_while_a_stream_arrives_stay_in_their_rows(monkeypat
         columns = [range(len(cents) - 1, len(cents) + size), decimals, [None] * (size + 1)]
         batches.append(pa.record_batch(list(map(list, columns)), schema=schema).slice(1))
         cents += some
-    frame = (await pandas_frames.gather_frame(Batches.of(schema, batches))).finish()
+    frame = (await pandas_frames.fill_builder(Batches.of(schema, batches))).finish()
     assert list(frame) == schema.names
     assert frame["n"].tolist() == list(range(len(cents)))
     assert list(map(repr, frame["v"])) == [repr(n and Decimal(f"{n}e-2")) for n in cents]

@@ -9,10 +9,11 @@ and the driver gets every other message.
 from __future__ import annotations
 
 import asyncio
+import mmap
 import struct
 from array import array
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 HEAD = 5
 """The bytes of a message before its content."""
@@ -22,7 +23,7 @@ SPARE = 64
 
 _ENDINGS = b"cE"  # CopyDone and ErrorResponse, after which no row comes.
 _HEAD = struct.Struct(">BI").unpack_from
-_WAKE = b"d\0\0\0\x05\0"
+_STAND_IN = b"d\0\0\0\x05\0"  # A row of one byte.
 _LEAST_ROOM = 1 << 16
 
 Runs = Mapping[int, tuple[bytes, bytes]]
@@ -37,25 +38,33 @@ class RawRows(NamedTuple):
     ends: array[int]
 
 
+class Driver(Protocol):
+    """The socket's usual protocol, which counts bytes and takes messages in separate steps."""
+
+    def admits(self, size: int) -> bool: ...
+    def deliver(self, data: bytes) -> None: ...
+    def connection_lost(self, exc: Exception | None) -> None: ...
+    def pause_writing(self) -> None: ...
+    def resume_writing(self) -> None: ...
+
+
 class CopyOutput(asyncio.BufferedProtocol):
     """Stands between the socket and the driver for one COPY.
 
     While it holds rows, it hands the driver a stand-in for them after each read. The driver then stops
     reading and calls its sink, which may :meth:`take` them.
 
-    :param behind: The protocol that the socket had.
-    :param admits: Counts bytes of rows, and tells whether they are within the session's limit.
     :param block_bytes: How many bytes the sink usually lets gather.
     """
 
-    def __init__(self, behind: asyncio.Protocol, admits: Callable[[int], bool], block_bytes: int) -> None:
+    def __init__(self, behind: Driver, block_bytes: int) -> None:
         self.skim: Callable[[memoryview, int, int], Runs] | None = None
         """Given bytes, a start and the usual size of a row, finds short rows faster than the loop here."""
         self.rows_taken = 0
         self.last_read = 0
         self.size = 0
         """How many bytes of whole messages are held."""
-        self._behind, self._admits, self._block_bytes = behind, admits, block_bytes
+        self._behind, self._block_bytes = behind, block_bytes
         self._data = memoryview(b"")
         self._filled = 0
         self._row_bytes = 0
@@ -81,28 +90,38 @@ class CopyOutput(asyncio.BufferedProtocol):
         if len(self._data) - SPARE - self._filled < _LEAST_ROOM:
             # A small result gets a small buffer.
             held, usual = self._data[: self._filled], self._block_bytes if self._filled else 0
-            self._data = memoryview(bytearray(max(usual, 2 * len(held)) + 2 * _LEAST_ROOM))
+            size = max(usual, 2 * len(held), self._next_end()) + 2 * _LEAST_ROOM
+            # Unlike a bytearray's, these pages cost nothing until they are filled.
+            self._data = memoryview(mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
             self._data[: len(held)] = held
         return self._data[self._filled : -SPARE]
 
     def buffer_updated(self, nbytes: int) -> None:
         self._filled += nbytes
         self.last_read = nbytes
+        if not self._behind.admits(nbytes):
+            return
+        others = b"" if self._has_ended else self._sort()
         if self._has_ended:
-            self._pass_on()
-        elif self._admits(nbytes):
-            others = self._sort()
-            if self._has_ended:
-                self._pass_on(others)
-            elif others := others + _WAKE * bool(self._ends):
-                self._behind.data_received(others)
+            self._pass_on(others)
+        elif self._ends:
+            self._behind.deliver(others + _STAND_IN)
+        elif others:
+            self._behind.deliver(others)
+
+    def _next_end(self) -> int:
+        """Return where the first unsorted message ends, as far as that is known."""
+        if self.size + HEAD > self._filled:
+            return self._filled
+        return self.size + 1 + int(_HEAD(self._data, self.size)[1])
 
     def _sort(self) -> bytes:
         """Note the rows among the whole messages that have arrived, and return the other messages."""
         data, start, others = self._data[: self._filled], self.size, []
         begins, ends, filled = self._begins, self._ends, self._filled
         known = len(ends)
-        runs = self.skim(data, start, self._row_bytes) if self.skim and self._row_bytes else {}
+        # The first message is not skimmed, since a long one would be searched again after every read.
+        runs = self.skim(data, self._next_end(), self._row_bytes) if self.skim and self._row_bytes else {}
         while start + HEAD <= filled:
             kind, length = _HEAD(data, start)
             end = start + 1 + length
@@ -127,7 +146,7 @@ class CopyOutput(asyncio.BufferedProtocol):
     def _pass_on(self, before: bytes = b"") -> None:
         rest, self._filled = before + self._data[self.size : self._filled], self.size
         if rest:
-            self._behind.data_received(rest)
+            self._behind.deliver(rest)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._behind.connection_lost(exc)

@@ -14,7 +14,7 @@ import math
 import socket
 import ssl
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -164,9 +164,9 @@ async def row_description(pg: asyncpg.Connection, sql: str) -> list[tuple[str, i
 def copy_output(pg: asyncpg.Connection, block_bytes: int) -> Iterator[CopyOutput]:
     """Keep the rows of the block's one ``COPY ... TO STDOUT`` from the driver, which can lose some."""
     transport = pg._transport
-    behind = getattr(pg, "_tap", pg._protocol)
-    output = CopyOutput(behind, behind.admits if isinstance(behind, _Tap) else bool, block_bytes)
     pg._check_open()
+    behind = getattr(pg, "_tap", None) or _Tap(pg)  # A plain asyncpg connection has no limit.
+    output = CopyOutput(behind, block_bytes)
     transport.set_protocol(output)
     try:
         yield output
@@ -174,6 +174,28 @@ def copy_output(pg: asyncpg.Connection, block_bytes: int) -> Iterator[CopyOutput
         if not transport.is_closing():
             transport.set_protocol(behind)
             output.release()
+
+
+async def copy_to(
+    pg: asyncpg.Connection, sql: str, options: Mapping[str, Any], sink: Callable[[], Awaitable[None]]
+) -> int:
+    """Run a query's COPY TO STDOUT inside :func:`copy_output`, and return the server's count of rows."""
+    loss: Exception | None = None
+
+    async def while_connected(_: object) -> None:
+        nonlocal loss
+        await sink()
+        if pg.is_closed():  # asyncpg overlooks a loss during its sink, and would wait for ever.
+            loss = asyncpg.ConnectionDoesNotExistError("connection was closed in the middle of operation")
+            raise loss
+
+    try:
+        status = await pg.copy_from_query(sql, output=while_connected, **options)
+    finally:
+        if loss:  # asyncpg has begun a cancellation that nothing will answer, and may have failed in it.
+            pg.terminate()
+            raise loss from None
+    return int(status.split()[-1])
 
 
 async def copy_from(pg: asyncpg.Connection, sql: str, chunks: AsyncIterator[Any]) -> str:
@@ -318,7 +340,7 @@ def _keep_alive(channel: socket.socket | None, target: Target) -> None:
 class _Tap(asyncio.Protocol):
     """Stands between the socket and the driver, which never sees a byte past the limit."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: asyncpg.Connection) -> None:
         self.left = math.inf
         self.saw_termination = False
         self.driver: asyncio.Protocol = session._protocol
@@ -334,9 +356,13 @@ class _Tap(asyncio.Protocol):
         return self.left >= 0
 
     def data_received(self, data: bytes) -> None:
+        self.admits(len(data))
+        self.deliver(data)
+
+    def deliver(self, data: bytes) -> None:
         # The driver keeps only the last error, and PgBouncer sends its own after the server's.
         self.saw_termination |= _TERMINATED in data[-2048:]
-        if self.admits(len(data)):
+        if self.left >= 0:
             self.driver.data_received(data)
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -11,9 +11,8 @@ from airsql import lazy
 from airsql.backends.postgres.client.describing import PgColumn, query_columns
 from airsql.backends.postgres.client.server_settings import PORTABLE_OUTPUT, overriding
 from airsql.backends.postgres.copy.catalog import printed, quote, reselect, statement, table_columns
-from airsql.backends.postgres.copy.streams import Bytes, Progress, copy_in, copy_out, joined
+from airsql.backends.postgres.copy.streams import UNDECODED_BYTES, Bytes, Progress, copy_in, copy_out, joined
 
-_BLOCK_BYTES = 1 << 19
 _NUMBERS = ("numeric", "int2", "int4", "int8", "float4", "float8")
 # The text of the first type would mean nothing, or another number, to the second. So it is cast first.
 _READ_AS = {
@@ -55,7 +54,7 @@ async def pipe(
         if differing:
             as_text = {i: f"c{i}::{targets[i].type}" for i in differing}
             sql, _ = await convert(source_connection, sql, sources, as_text)
-        async with copy_out(source_connection, statement(sql), _BLOCK_BYTES, joined) as blocks:
+        async with copy_out(source_connection, statement(sql), UNDECODED_BYTES, joined) as blocks:
             return await _forward(blocks, target_connection, quoted_table, columns, progress)
 
 

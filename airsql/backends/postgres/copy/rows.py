@@ -130,3 +130,8 @@ class RowBuffer:
         if not np.array_equal(positions + passed, self.ends):
             raise AirsqlError("The server's rows do not have the columns that it described.")
         return found
+
+
+def end_to_end(rows: RawRows) -> memoryview:
+    buffer = RowBuffer.of(rows).without_gaps()
+    return buffer.data[: buffer.size].data

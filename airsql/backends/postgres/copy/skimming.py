@@ -11,8 +11,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from airsql.backends.postgres.client.copy_output import HEAD, ROW, RawRows, Runs
-from airsql.backends.postgres.copy.rows import RowBuffer, Vector, at_every_byte
+from airsql.backends.postgres.client.copy_output import HEAD, ROW, Runs
+from airsql.backends.postgres.copy.rows import Vector, at_every_byte
 
 # These are counts of rows of the usual size.
 _SEARCHED, _STRETCH, _LONGEST_WALK = 2, 20, 100
@@ -36,12 +36,6 @@ def skim(received: memoryview, start: int, row_bytes: int) -> Runs:
     starts += start
     begins, ends = starts + HEAD, ends + start
     return {int(starts[a]): (begins[a:b].tobytes(), ends[a:b].tobytes()) for a, b in pairwise(cuts)}
-
-
-def joined(rows: RawRows) -> memoryview:
-    """Return rows end to end."""
-    buffer = RowBuffer.of(rows).without_gaps()
-    return buffer.data[: buffer.size].data
 
 
 def _guesses(data: Vector, lengths: Vector, row_bytes: int) -> Vector:

@@ -25,22 +25,24 @@ Progress = Callable[[int, int], None]
 Bytes = bytes | bytearray | memoryview
 
 BINARY: Mapping[str, Any] = {"format": "binary"}
+UNDECODED_BYTES = 1 << 19
+"""The size of a block that is passed on as it is."""
 
 _HEADER = b"PGCOPY\n\xff\r\n\x00" + bytes(8)
 _TRAILER = b"\xff\xff"
 _INVALID_ROW = bytes(2)  # In both formats.
 _SMALL_READ = 1 << 16
-_SKIMMING = "airsql.backends.postgres.copy.skimming"
 _FEW_ROWS = 200_000  # A Python loop passes so many rows in about the time that it takes to import pyarrow.
 _STOP_SECONDS = 5
 
 _Block = TypeVar("_Block")
+_Result = TypeVar("_Result")
 
 
 @asynccontextmanager
 async def _running(
-    connection: asyncpg.Connection, copy: Coroutine[Any, Any, str], channel: AsyncResource
-) -> AsyncIterator[asyncio.Task[str]]:
+    connection: asyncpg.Connection, copy: Coroutine[Any, Any, _Result], channel: AsyncResource
+) -> AsyncIterator[asyncio.Task[_Result]]:
     """Run a COPY beside the block, which talks to it through ``channel``, and never leave it running.
 
     asyncpg waits for ever on its next statement if a COPY that the server has already ended is cancelled,
@@ -92,9 +94,9 @@ async def copy_out(
             with suppress(anyio.BrokenResourceError):
                 await sender.send(block)
 
-    async def copy() -> str:
+    async def copy() -> None:
         async with sender:
-            return await _send_blocks(connection, sql, block_bytes, options, send)
+            await _send_blocks(connection, sql, block_bytes, options, send)
 
     async def blocks(stack: AsyncExitStack) -> AsyncIterator[_Block]:
         task = await stack.enter_async_context(_running(connection, copy(), receiver))
@@ -112,8 +114,8 @@ async def copy_out(
 
 async def joined(rows: RawRows) -> Bytes:
     """Read a block as its bytes."""
-    if "pyarrow" in sys.modules:
-        content: Bytes = (await lazy.load(_SKIMMING)).joined(rows)
+    if _has_arrow():
+        content: Bytes = (await lazy.load("airsql.backends.postgres.copy.rows:end_to_end"))(rows)
         return content
     return b"".join([rows.data[begin:end] for begin, end in zip(rows.begins, rows.ends, strict=True)])
 
@@ -124,22 +126,24 @@ async def _send_blocks(
     block_bytes: int,
     options: Mapping[str, Any],
     send: Callable[[RawRows], Awaitable[None]],
-) -> str:
-    is_binary = options == BINARY
+) -> None:
+    is_binary, sent = options == BINARY, 0
     # Text is bound for a file, which a store is slow to begin, so its first block comes early.
     enough = block_bytes if is_binary else min(block_bytes, _SMALL_READ)
 
     async def send_block() -> None:
+        nonlocal sent
         is_first, rows = not output.rows_taken, output.take()
         if is_binary:
             _strip_marks(rows, is_first)
         if rows.ends:
+            sent += len(rows.ends)
             await send(rows)
 
-    async def receive(_: object) -> None:
+    async def receive() -> None:
         nonlocal enough
-        if not output.skim and ("pyarrow" in sys.modules or output.rows_taken > _FEW_ROWS):
-            output.skim = (await lazy.load(_SKIMMING)).skim
+        if not output.skim and (_has_arrow() or output.rows_taken > _FEW_ROWS):
+            output.skim = await lazy.load("airsql.backends.postgres.copy.skimming:skim")
         if output.size >= enough:
             enough = block_bytes
             await send_block()
@@ -147,18 +151,23 @@ async def _send_blocks(
             await asyncio.sleep(0.001)  # Being woken for each 8 kB that the server writes slows both sides.
 
     with driver.copy_output(connection, block_bytes) as output:
-        status: str = await connection.copy_from_query(sql, output=receive, **options)
+        count = await driver.copy_to(connection, sql, options, receive)
     await send_block()
-    return status
+    if sent != count:
+        raise AirsqlError(f"Postgres sent {count:,} rows, but {sent:,} were received. Try again.")
+
+
+def _has_arrow() -> bool:
+    """Tell whether the faster ways are at hand. A small copy would lose more by importing them."""
+    return "pyarrow" in sys.modules
 
 
 def _strip_marks(rows: RawRows, is_first: bool) -> None:
-    """Leave out the binary format's header and trailer. No row is as short as the trailer."""
-    if is_first:
+    """Leave out the binary format's header, which shares the first message, and its trailer."""
+    if is_first and rows.ends:
         rows.begins[0] += len(_HEADER)
-    for place in (0, -1):
-        if rows.ends and rows.ends[place] - rows.begins[place] <= len(_TRAILER):
-            del rows.begins[place], rows.ends[place]
+    if rows.ends and rows.data[rows.begins[-1] : rows.ends[-1]] == _TRAILER:
+        del rows.begins[-1], rows.ends[-1]
 
 
 async def copy_in(

@@ -9,10 +9,9 @@ from __future__ import annotations
 import anyio
 
 from airsql.backends.postgres.client.driver import Session
-from airsql.backends.postgres.copy.streams import copy_out, joined
+from airsql.backends.postgres.copy.streams import UNDECODED_BYTES, copy_out, joined
 from airsql.backends.postgres.write.catalog import PgRelation
 
-_BLOCK_BYTES = 1 << 19
 _TEXT = {"format": "text"}
 _STORED = """
 SELECT pg_catalog.array_to_string(ARRAY(SELECT pg_catalog.quote_ident(attname) FROM pg_catalog.pg_attribute
@@ -56,7 +55,7 @@ async def freeze(pg: Session, relation: PgRelation) -> None:
     for owner, change, _ in changes:
         await pg.execute(f"ALTER TABLE {owner} {change}")
     async with anyio.TemporaryFile(prefix="airsql-") as rows:
-        async with copy_out(pg, f"SELECT {columns} FROM {table}", _BLOCK_BYTES, joined, _TEXT) as blocks:
+        async with copy_out(pg, f"SELECT {columns} FROM {table}", UNDECODED_BYTES, joined, _TEXT) as blocks:
             async for block in blocks:
                 await rows.write(block)
         await rows.seek(0)

@@ -27,7 +27,10 @@ class Driver:
     def __init__(self):
         self.received = bytearray()
 
-    def data_received(self, data):
+    def admits(self, size):
+        return True
+
+    def deliver(self, data):
         self.received += data
 
 
@@ -66,7 +69,7 @@ def test_rows_are_kept_and_every_other_message_is_passed_on_in_order(monkeypatch
         between = [chance.choice(others) * (chance.random() < share) for _ in rows]
         first, last = message(b"H", bytes(3)), chance.choice(ENDINGS) + READY
         stream = b"".join([first, *map(bytes.__add__, (message(b"d", row) for row in rows), between), last])
-        output, kept = CopyOutput(behind := Driver(), lambda _: True, chance.choice([1, 1 << 18])), []
+        output, kept = CopyOutput(behind := Driver(), chance.choice([1, 1 << 18])), []
         output.skim = finder
         for _ in feed(output, stream, partial(chance.choice, [1, 2, 5, 9, 100, 8192, 1 << 20])):
             kept += taken(output) if chance.random() < 0.2 else []
@@ -88,14 +91,24 @@ def test_most_rows_are_skimmed_on_both_sides_of_a_notice(sizes):
 
 def test_a_row_that_holds_the_bytes_of_other_rows_stays_one_row():
     rows = [b"x" * 4] * 5000 + [message(b"d", b"y" * 4) * 5000] + [b"z" * 4] * 5000
-    output = CopyOutput(Driver(), lambda _: True, 1 << 20)
+    output = CopyOutput(Driver(), 1 << 20)
     output.skim = skim
     list(feed(output, b"".join(message(b"d", row) for row in rows), partial(next, iter([90]), 1 << 20)))
     assert taken(output) == rows
 
 
+def test_a_long_row_after_short_ones_is_not_searched_or_moved_at_every_read():
+    rows, searched = [b"x"] * 5000 + [bytes(20 << 20), b"y"], []
+    output = CopyOutput(Driver(), 1 << 16)
+    output.skim = lambda data, start, size: searched.append(len(data[start:])) or skim(data, start, size)
+    reads = feed(output, b"".join(message(b"d", row) for row in rows), lambda: 1 << 14)
+    assert len({len(output.get_buffer(-1).obj) for _ in reads}) <= 2
+    assert sum(searched) < 1 << 17
+    assert taken(output) == rows
+
+
 def test_notices_without_rows_do_not_pile_up():
-    output = CopyOutput(behind := Driver(), lambda _: True, 1 << 16)
+    output = CopyOutput(behind := Driver(), 1 << 16)
     notices = message(b"N", bytes(1000)) * 5000
     assert max(len(output.get_buffer(-1).obj) for _ in feed(output, notices, lambda: 7000)) < 1 << 18
     assert behind.received == notices

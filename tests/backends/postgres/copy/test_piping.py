@@ -61,14 +61,16 @@ async def test_a_source_that_fails_midway_fails_the_copy(connection, other):
 
 async def test_from_a_read_only_transaction_through_pgbouncer_leaving_no_state(database, pgbouncer):
     state = "SELECT current_setting('DateStyle'), (SELECT count(*) FROM pg_prepared_statements)"
-    pool = asyncpg.create_pool(pgbouncer.dsn(database.database), statement_cache_size=0, min_size=2)
-    async with pool, pool.acquire() as source, pool.acquire() as target:
-        await source.execute("BEGIN READ ONLY; SET LOCAL DateStyle = German")
-        await target.execute("BEGIN")
-        assert await copy(source, EVERY_KIND, target) == 1
-        table = await read(source, "SELECT 1.5::numeric(3,1) a, '[2024-02-03,)'::daterange b")
-        await write(target, table)
-        assert await texts(target, "SELECT t FROM t") == ['(1.5,"[2024-02-03,)")']
-        assert tuple(await source.fetchrow(state)) == ("German, DMY", 0)
-        for connection in (source, target):
-            await connection.execute("ROLLBACK")
+    source, target = [
+        await asyncpg.connect(pgbouncer.dsn(database.database), statement_cache_size=0) for _ in range(2)
+    ]
+    await source.execute("BEGIN READ ONLY; SET LOCAL DateStyle = German")
+    await target.execute("BEGIN")
+    assert await copy(source, EVERY_KIND, target) == 1
+    table = await read(source, "SELECT 1.5::numeric(3,1) a, '[2024-02-03,)'::daterange b")
+    await write(target, table)
+    assert await texts(target, "SELECT t FROM t") == ['(1.5,"[2024-02-03,)")']
+    assert tuple(await source.fetchrow(state)) == ("German, DMY", 0)
+    for connection in (source, target):
+        await connection.execute("ROLLBACK")
+        await connection.close()
