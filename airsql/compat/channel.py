@@ -24,3 +24,14 @@ def ask_ahead(question: Callable[[], _T]) -> Callable[[], _T]:
     answer = thread.submit(contextvars.copy_context().run, question)
     thread.shutdown(wait=False)
     return answer.result
+
+
+def belongs_to_a_worker() -> bool:
+    """Tell whether this process has the channel of a worker, and not that of a triggerer or ``dag.test()``.
+
+    Its asynchronous calls cannot be cancelled: one that is waiting for its turn would take the channel's lock
+    for good, and the task would hang at its next call.
+    """
+    from airflow.sdk.execution_time import comms, task_runner
+
+    return type(getattr(task_runner, "SUPERVISOR_COMMS", None)) is comms.CommsDecoder

@@ -18,6 +18,7 @@ from typing import Any
 from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 
+from airsql.compat import channel
 from airsql.errors import AirsqlError, TransientError
 from airsql.model.codec import portable
 from airsql.runtime import background, key_gate
@@ -180,6 +181,9 @@ def _why_missing(conn_id: str) -> str:
 async def _fetch(conn_id: str) -> Connection:
     await key_gate.passed()
     try:
+        # A worker's loop ends with its job, which cancels this task. A thread finishes its call all the same.
+        if channel.belongs_to_a_worker():
+            return _copy(await asyncio.to_thread(BaseHook.get_connection, conn_id))
         return _copy(await BaseHook.aget_connection(conn_id))
     except AirflowNotFoundException as error:
         # Airflow says the same when its API server or secrets backend is down.

@@ -1,5 +1,8 @@
+import asyncio
 import socket
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
@@ -8,6 +11,7 @@ from airflow.sdk.execution_time import comms, task_runner
 from airflow.sdk.execution_time.supervisor import set_supervisor_comms
 
 from airsql.compat.channel import ask_ahead
+from airsql.runtime.connections import look_up
 from tests.support.databases import unique
 
 
@@ -21,11 +25,15 @@ def supervisor():
 
 
 def answer(supervisor):
-    """Give the next Variable that is asked for, whose value is its name in capitals."""
+    """Give the next Variable or connection that is asked for. Its value or host is its name in capitals."""
     size = int.from_bytes(supervisor.recv(4, socket.MSG_WAITALL), "big")
     request = msgspec.msgpack.decode(supervisor.recv(size, socket.MSG_WAITALL), type=comms._RequestFrame)
-    result = comms.VariableResult(key=request.body["key"], value=request.body["key"].upper())
-    supervisor.sendall(comms._ResponseFrame(id=request.id, body=result.model_dump()).as_bytes())
+    if name := request.body.get("conn_id"):
+        unset = dict.fromkeys(("schema", "login", "password", "port", "extra"))
+        result = comms.ConnectionResult(conn_id=name, conn_type="postgres", host=name.upper(), **unset)
+    else:
+        result = comms.VariableResult(key=request.body["key"], value=request.body["key"].upper())
+    supervisor.sendall(comms._ResponseFrame(id=request.id, body=result.model_dump(by_alias=True)).as_bytes())
 
 
 def variable(key):
@@ -44,6 +52,31 @@ def test_an_error_is_raised_where_the_answer_is_waited_for(supervisor):
     supervisor.shutdown(socket.SHUT_WR)
     with pytest.raises(EOFError):
         waiting()
+
+
+def test_a_worker_looks_a_connection_up_from_a_loop(supervisor):
+    found = ask_ahead(lambda: asyncio.run(look_up("shop", since=0)))
+    answer(supervisor)
+    assert found().host == "SHOP"
+
+
+def test_a_loop_that_ends_during_a_look_up_leaves_the_channel_free(supervisor):
+    async def give_up():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(look_up("shop", since=0), 0.5)
+
+    earlier = ask_ahead(lambda: variable("a"))
+    supervisor.recv(1, socket.MSG_PEEK)
+    with ThreadPoolExecutor(1) as thread:
+        job = thread.submit(asyncio.run, give_up())
+        time.sleep(1)  # The look-up is still waiting for its turn as the loop ends.
+        answer(supervisor)
+        assert earlier() == "A"
+        answer(supervisor)
+        job.result()
+    later = ask_ahead(lambda: variable("b"))
+    answer(supervisor)
+    assert later() == "B"
 
 
 def test_dag_test_asks_once_and_in_the_thread_that_waits(run_dag):

@@ -96,7 +96,13 @@ class Scene:
         self.gates.open()
         self.gates.open("commits")
         self.hold.release()
-        self.run.wait(timeout=180)
+        try:
+            self.run.wait(timeout=180)
+        except TimeoutError as error:
+            for task, state in self.run.states().items():
+                if state not in ("success", "failed"):
+                    error.add_note(f"The log of {task}:\n{self.stack.log(self.run, task)}")
+            raise
         assert not self.running()
         return {name: (task["state"], task["try_number"]) for name, task in self.run.tasks().items()}
 
