@@ -68,6 +68,8 @@ def activate(group: str, airflow: str | None) -> None:
         packages = ["--editable", ".[all]", "--editable", EXAMPLE_BACKEND]
         call("uv", "pip", "install", *options, *packages, "--group", group, *versions)
         stamp.write_text(wanted.hexdigest())
+    # A build leaves this behind. With the checkout on its path, Airflow would load airsql's plugin twice.
+    shutil.rmtree(ROOT / "airflow_provider_airsql.egg-info", ignore_errors=True)
     os.environ["VIRTUAL_ENV"] = str(folder)
     os.environ["PATH"] = f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
 

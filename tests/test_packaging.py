@@ -1,6 +1,8 @@
 import shutil
+import sysconfig
 import tomllib
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import asyncpg
@@ -39,6 +41,14 @@ def test_wheel_offers_the_command(dist):
     with zipfile.ZipFile(next(dist.glob("*.whl"))) as archive:
         [entry_points] = [name for name in archive.namelist() if name.endswith("entry_points.txt")]
         assert "airsql = airsql.cli:app" in archive.read(entry_points).decode()
+
+
+def test_a_process_with_the_checkout_on_its_path_finds_one_airsql():
+    """Airflow would register the plugin for each copy, and warn in whichever test loads plugins first."""
+    found = metadata.distributions(
+        name="airflow-provider-airsql", path=[str(ROOT), sysconfig.get_path("purelib")]
+    )
+    assert [each.locate_file("") for each in found] == [Path(sysconfig.get_path("purelib"))]
 
 
 def test_only_the_tested_asyncpg_is_admitted():
