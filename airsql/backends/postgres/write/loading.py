@@ -35,10 +35,9 @@ class _OpenSource:
 
 async def load(writer: PostgresWriter, source: Source) -> Outcome:
     """Copy the rows straight into the table where the mode allows, and otherwise into a staging table."""
-    writer.is_loading = True
     existing = await writer.find()
     async with _opened(writer, source, existing or []) as opened:
-        plan = await writer.plan(opened.columns, existing)
+        plan = await writer.plan(opened.columns, existing, is_loading=True)
         if writer.write.dry_run:
             return await writer.apply(
                 plan, f"SELECT * FROM {writer.blank(opened.columns)} AS airsql_rows LIMIT 0"

@@ -84,7 +84,6 @@ class PostgresWriter(Writer):
         self.statements = statements
         self.session = pg = statements.session
         """For what no statement of the write changes, such as the catalog's view of the table before it."""
-        self.is_loading = False
         self.strips_nul = bool(database.options.get("strip_nul"))
         self.has_merge: bool = pg.get_server_version().major >= 15
         self.workspace = workspace
@@ -157,17 +156,16 @@ class PostgresWriter(Writer):
     async def _reads_under_shared_lock(self) -> bool:
         return self.lock.is_shared and await self.reads_its_table()
 
-    async def plan(self, source: Sequence[Column], existing: Sequence[Field] | None) -> Plan:
+    async def plan(
+        self, source: Sequence[Column], existing: Sequence[Field] | None, *, is_loading: bool = False
+    ) -> Plan:
         plan = await super().plan(source, existing)
-        self.composites = await composites.members(self.session, self._types_from_text(plan))
+        # Postgres reads all loaded rows from text, and may do so for a query's column of another type.
+        from_text = [c.type for c in plan.written if is_loading or c.type != plan.sources[c.name].type]
+        self.composites = await composites.members(self.session, from_text)
         if self.mode.removes_rows or self.mode.updates_rows:
             self._operator_schemas = await catalog.operator_schemas(self.pg, plan.columns)
         return plan
-
-    def _types_from_text(self, plan: Plan) -> list[str]:
-        """Return the types of the columns that Postgres may read from text, as it does all loaded rows."""
-        pairs = ((column.type, plan.sources[column.name].type) for column in plan.written)
-        return [own for own, source in pairs if own != source or self.is_loading]
 
     def rewritten(self, plan: Plan) -> list[str]:
         """Return the names of the columns whose change of type makes Postgres rewrite the table."""
