@@ -7,14 +7,16 @@ import contextvars
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
+import anyio.to_thread
 
 LINGER_SECONDS = 15.0
 """How long a shared resource outlives its last user, in case another one comes."""
 
 _T = TypeVar("_T")
+_Ts = TypeVarTuple("_Ts")
 _log = logging.getLogger(__name__)
 
 _tasks: set[asyncio.Task[Any]] = set()
@@ -33,6 +35,15 @@ def _forget(task: asyncio.Task[Any]) -> None:
     _tasks.discard(task)
     if not task.cancelled() and (error := task.exception()):
         _log.debug("Background work failed: %r", error)
+
+
+async def in_own_thread(call: Callable[[*_Ts], _T], *arguments: *_Ts) -> _T:
+    """Make a blocking call to a service that may hang, such as a secrets backend.
+
+    Neither a cancelled caller nor the end of the loop waits for it, and it takes no thread from other tasks.
+    """
+    limiter = anyio.CapacityLimiter(1)
+    return await anyio.to_thread.run_sync(call, *arguments, abandon_on_cancel=True, limiter=limiter)
 
 
 async def finish(cleanup: Coroutine[Any, Any, object], seconds: float = 10.0) -> None:

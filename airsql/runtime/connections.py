@@ -183,7 +183,7 @@ async def _fetch(conn_id: str) -> Connection:
     try:
         # A worker's loop ends with its job, which cancels this task. A thread finishes its call all the same.
         if channel.belongs_to_a_worker():
-            return _copy(await asyncio.to_thread(BaseHook.get_connection, conn_id))
+            return _copy(await background.in_own_thread(BaseHook.get_connection, conn_id))
         return _copy(await BaseHook.aget_connection(conn_id))
     except AirflowNotFoundException as error:
         # Airflow says the same when its API server or secrets backend is down.

@@ -60,11 +60,24 @@ def test_a_worker_looks_a_connection_up_from_a_loop(supervisor):
     assert found().host == "SHOP"
 
 
-def test_a_loop_that_ends_during_a_look_up_leaves_the_channel_free(supervisor):
-    async def give_up():
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(look_up("shop", since=0), 0.5)
+async def give_up():
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(look_up("shop", since=0), 0.5)
 
+
+def test_a_loop_ends_without_waiting_for_a_slow_look_up(supervisor):
+    with ThreadPoolExecutor(1) as thread:
+        job = thread.submit(asyncio.run, give_up())
+        try:
+            job.result(timeout=10)
+        finally:
+            answer(supervisor)
+    later = ask_ahead(lambda: variable("b"))
+    answer(supervisor)
+    assert later() == "B"
+
+
+def test_a_loop_that_ends_during_a_look_up_leaves_the_channel_free(supervisor):
     earlier = ask_ahead(lambda: variable("a"))
     supervisor.recv(1, socket.MSG_PEEK)
     with ThreadPoolExecutor(1) as thread:

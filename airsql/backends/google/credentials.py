@@ -109,4 +109,4 @@ class TokenCache:
 
     async def _mint(self) -> AccessToken:
         mint: Callable[[Credentials], AccessToken] = await lazy.load("airsql.backends.google.minting:mint")
-        return await asyncio.to_thread(mint, Credentials(self._connection, self._options))
+        return await background.in_own_thread(mint, Credentials(self._connection, self._options))

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -116,6 +118,24 @@ async def test_waiters_share_a_token_and_not_their_cancellation(google, add_conn
     first.cancel()
     assert await asyncio.gather(*others) == [A] * 19
     assert [request.status for request in google.calls("token")] == [503, 200]
+
+
+def test_a_loop_ends_without_waiting_for_a_slow_token(google, add_connection):
+    """A worker's loop ends when its task defers, times out or is killed."""
+    conn_id = add_connection(google.connection(keyfile_dict=google.key(A)))
+    asked, ended = threading.Event(), threading.Event()
+    google.before("token", lambda: (asked.set(), ended.wait(30)))
+
+    async def give_up():
+        calling = asyncio.create_task(caller(google, conn_id))
+        await until(asked.is_set)
+        assert calling.cancel()
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            thread.submit(asyncio.run, give_up()).result(timeout=15)
+        finally:
+            ended.set()
 
 
 async def test_a_rotated_key_is_picked_up_by_a_waiting_task(google, add_connection):

@@ -11,12 +11,11 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
-import anyio.to_thread
 
 from airsql.backends.postgres.client import driver, errors, iam
 from airsql.backends.postgres.client.options import resolve
 from airsql.errors import AirsqlError, TransientError
-from airsql.runtime import key_gate
+from airsql.runtime import background, key_gate
 from airsql.runtime.connections import Connection, look_up
 
 GRACE_SECONDS = 60.0
@@ -99,9 +98,7 @@ class Login:
             if time.monotonic() < self._token_expires:
                 return
             try:
-                current = await anyio.to_thread.run_sync(
-                    iam.with_token, self._connection, abandon_on_cancel=True
-                )
+                current = await background.in_own_thread(iam.with_token, self._connection)
             except AirsqlError as error:
                 if not self._has_worked:
                     raise
