@@ -7,6 +7,7 @@ free core does not count, so a busy machine fails no test. Nor does a collection
 
 import asyncio
 import gc
+import os
 import sys
 import threading
 import time
@@ -49,7 +50,9 @@ class LoopWatchdog(threading.Thread):
     def __init__(self):
         super().__init__(name="loop-watchdog", daemon=True)
         self._watched = threading.main_thread()
-        self._statistics = Path(f"/proc/self/task/{self._watched.native_id}/schedstat")
+        statistics = Path(f"/proc/self/task/{self._watched.native_id}/schedstat")
+        # It stays open, or a test that counts descriptors could catch it being read.
+        self._statistics = os.open(statistics, os.O_RDONLY) if statistics.exists() else None
         self._stalls = {}
         self._full_collections = 0
         gc.callbacks.append(self._count_collection)
@@ -76,5 +79,5 @@ class LoopWatchdog(threading.Thread):
 
     def _clock(self):
         """Seconds in which the watched thread ran or slept, without those in which it waited for a core."""
-        queued = int(self._statistics.read_text().split()[1]) if self._statistics.exists() else 0
+        queued = int(os.pread(self._statistics, 100, 0).split()[1]) if self._statistics else 0
         return time.monotonic() - queued / 1e9
