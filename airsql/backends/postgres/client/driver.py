@@ -337,6 +337,22 @@ def _keep_alive(channel: socket.socket | None, target: Target) -> None:
             channel.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
+class _TlsRequest(connect_utils.TLSUpgradeProto):  # type: ignore[misc]
+    """If a task is cancelled just as its socket connects, nobody waits for the answer about TLS.
+
+    asyncio would log the closing of that socket as an error. Whoever does wait still gets the error.
+    """
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if not self.on_data.cancelled():
+            self.on_data.exception()
+
+
+# asyncpg also opens sockets on its own, to cancel statements, and takes no class for them.
+connect_utils.TLSUpgradeProto = _TlsRequest
+
+
 class _Tap(asyncio.Protocol):
     """Stands between the socket and the driver, which never sees a byte past the limit."""
 
