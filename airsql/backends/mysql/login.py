@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import ssl
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from asyncmy.constants import CLIENT
 from airsql.errors import AirsqlError, TransientError
 from airsql.runtime.connections import Connection
 
+LOGIN_SECONDS = 30.0
 WRITE_IN_READ_ONLY = 1792
 
 # No free connection, a shutdown, a lock's timeout, a deadlock, a killed session, and a lost connection.
@@ -101,7 +103,13 @@ async def log_in(connection: Connection, database: str | None, *, many_statement
     driver.needs_tls = mode != "PREFERRED"
     if not many_statements:
         driver._client_flag &= ~CLIENT.MULTI_STATEMENTS
-    await driver.connect()
+    # The driver times its steps with wait_for, which on Python 3.11 can swallow the task's cancellation.
+    driver._connect_timeout = None
+    try:
+        async with asyncio.timeout(LOGIN_SECONDS):
+            await driver.connect()
+    except TimeoutError:
+        raise errors.OperationalError(2003, f"The login did not end in {LOGIN_SECONDS:g} seconds") from None
     return driver
 
 

@@ -1,5 +1,7 @@
-"""TLS, and the files that a server may ask for."""
+"""TLS, a login that is cut short, and the files that a server may ask for."""
 
+import asyncio
+import socket
 from functools import partial
 
 import pytest
@@ -7,8 +9,10 @@ from asyncmy.constants import CLIENT
 
 from airsql.backends.mysql import login
 from airsql.devtools.servers.process import run
-from airsql.errors import AirsqlError
+from airsql.errors import AirsqlError, TransientError
+from airsql.runtime.connections import Connection
 from tests.backends.mysql.running import execute
+from tests.support.interruptions import errors_logged_on_cancelling
 from tests.support.mariadb import MariaDB
 
 CIPHER = "SHOW STATUS LIKE 'Ssl_cipher'"
@@ -35,6 +39,22 @@ async def test_tls_is_used_and_checked_as_the_connection_asks(add_connection, tm
     for extra, message in [({"ssl_mode": "REQUIRED"}, "asks for TLS"), ({"iam": True}, "'iam'")]:
         with pytest.raises(AirsqlError, match=message):
             await execute(add_connection(maria.connection | {"extra": extra}), CIPHER)
+
+
+async def test_a_login_stops_whenever_it_is_cancelled(maria):
+    async def log_in():
+        (await login.log_in(Connection("c", **maria.connection), None)).close()
+
+    assert await errors_logged_on_cancelling(log_in) == []
+
+
+async def test_a_server_that_never_greets_is_a_passing_fault(monkeypatch):
+    monkeypatch.setattr(login, "LOGIN_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        host, port = silent.getsockname()
+        with pytest.raises(TransientError, match=r"did not end in 0\.1 seconds"), login.translating("c"):
+            async with asyncio.timeout(10):
+                await login.log_in(Connection("c", "mysql", host=host, port=port), None)
 
 
 async def test_the_server_gets_no_local_file(desk, maria, tmp_path, monkeypatch):
