@@ -1,7 +1,6 @@
 import asyncio
 import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -11,6 +10,8 @@ from airflow.sdk.execution_time import comms, task_runner
 from airflow.sdk.execution_time.supervisor import set_supervisor_comms
 
 from airsql.compat.channel import ask_ahead
+from airsql.files.stores.locations import connection_of
+from airsql.runtime.attempt import Attempt
 from airsql.runtime.connections import look_up
 from tests.support.databases import unique
 
@@ -60,18 +61,29 @@ def test_a_worker_looks_a_connection_up_from_a_loop(supervisor):
     assert found().host == "SHOP"
 
 
-async def give_up():
-    with pytest.raises(TimeoutError):
-        await asyncio.wait_for(look_up("shop", since=0), 0.5)
+def give_up(looking_up):
+    """Run a loop that ends during a look-up, and fail if the loop waits for it."""
+
+    async def job():
+        asking = asyncio.create_task(looking_up)
+        for _ in range(50):  # Turns of the loop, so that a pause of the process leaves none out.
+            await asyncio.sleep(0.01)
+        assert asking.cancel()
+
+    thread = ThreadPoolExecutor(1)
+    ended = thread.submit(asyncio.run, job())
+    thread.shutdown(wait=False)
+    ended.result(timeout=10)
 
 
-def test_a_loop_ends_without_waiting_for_a_slow_look_up(supervisor):
-    with ThreadPoolExecutor(1) as thread:
-        job = thread.submit(asyncio.run, give_up())
-        try:
-            job.result(timeout=10)
-        finally:
-            answer(supervisor)
+@pytest.mark.parametrize(
+    "looking_up",
+    [lambda: look_up("shop", since=0), lambda: connection_of("shop", Attempt())],
+    ids=["database", "store"],
+)
+def test_a_loop_ends_without_waiting_for_a_slow_look_up(supervisor, looking_up):
+    give_up(looking_up())
+    answer(supervisor)
     later = ask_ahead(lambda: variable("b"))
     answer(supervisor)
     assert later() == "B"
@@ -80,13 +92,10 @@ def test_a_loop_ends_without_waiting_for_a_slow_look_up(supervisor):
 def test_a_loop_that_ends_during_a_look_up_leaves_the_channel_free(supervisor):
     earlier = ask_ahead(lambda: variable("a"))
     supervisor.recv(1, socket.MSG_PEEK)
-    with ThreadPoolExecutor(1) as thread:
-        job = thread.submit(asyncio.run, give_up())
-        time.sleep(1)  # The look-up is still waiting for its turn as the loop ends.
-        answer(supervisor)
-        assert earlier() == "A"
-        answer(supervisor)
-        job.result()
+    give_up(look_up("shop", since=0))  # The look-up is still waiting for its turn as the loop ends.
+    answer(supervisor)
+    assert earlier() == "A"
+    answer(supervisor)
     later = ask_ahead(lambda: variable("b"))
     answer(supervisor)
     assert later() == "B"

@@ -10,12 +10,13 @@ from typing import Any
 
 import anyio.to_thread
 
+from airsql.compat import channel
 from airsql.errors import AirsqlError
 from airsql.files.stores.base import Store
 from airsql.files.stores.local import Disk
 from airsql.model.addresses import WEB_SCHEMES
 from airsql.model.file import File
-from airsql.runtime import entry_points
+from airsql.runtime import background, entry_points
 from airsql.runtime.attempt import Attempt, Place
 from airsql.runtime.connections import Connection, look_up_now
 
@@ -57,8 +58,10 @@ async def connection_of(conn_id: str, attempt: Attempt) -> Connection:
     """Look up a store's connection."""
     if attempt.place is Place.TRIGGERER:
         return await attempt.connection(conn_id)
+    # A thread that is left behind must not share the channel of ``dag.test()``.
+    in_thread = background.in_own_thread if channel.belongs_to_a_worker() else anyio.to_thread.run_sync
     # No one has looked for this connection yet, so its absence is a mistake and not an outage.
-    return attempt.unchanged(await anyio.to_thread.run_sync(look_up_now, conn_id))
+    return attempt.unchanged(await in_thread(look_up_now, conn_id))
 
 
 async def _store_opener(scheme: str) -> StoreOpener:
