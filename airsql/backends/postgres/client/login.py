@@ -38,7 +38,7 @@ class Login:
         self._options = options
         self._has_worked = False
         self._token_expires = 0.0
-        self._fetching_token = asyncio.Lock()
+        self._fetching_token: asyncio.Task[None] | None = None
         self._refused_since: float | None = None
 
     async def open(self) -> driver.Session:
@@ -94,17 +94,22 @@ class Login:
 
     async def _refresh_token(self) -> None:
         await key_gate.passed()
-        async with self._fetching_token:
-            if time.monotonic() < self._token_expires:
-                return
-            try:
-                current = await background.in_own_thread(iam.with_token, self._connection)
-            except AirsqlError as error:
-                if not self._has_worked:
-                    raise
-                raise TransientError(str(error)) from error
-            self.target = resolve(current, self._options)
-            self._token_expires = time.monotonic() + iam.TOKEN_SECONDS
+        if time.monotonic() < self._token_expires:
+            return
+        # The fetch outlives its callers, so a token server that hangs holds only one thread.
+        if self._fetching_token is None or self._fetching_token.done():
+            self._fetching_token = background.spawn(self._fetch_token())
+        await asyncio.shield(self._fetching_token)
+
+    async def _fetch_token(self) -> None:
+        try:
+            current = await background.in_own_thread(iam.with_token, self._connection)
+        except AirsqlError as error:
+            if not self._has_worked:
+                raise
+            raise TransientError(str(error)) from error
+        self.target = resolve(current, self._options)
+        self._token_expires = time.monotonic() + iam.TOKEN_SECONDS
 
     async def _renew(self, since: float) -> None:
         old = self._connection

@@ -1,15 +1,20 @@
 """Logging in to managed and unusual servers. A relay before a real Postgres plays their differences."""
 
+import asyncio
 import ssl
 import sys
+import threading
 from types import SimpleNamespace
 
 import pytest
 
+from airsql.backends.postgres.client.login import Login
 from airsql.errors import AirsqlError
+from airsql.runtime.connections import Connection
 from tests.faults.running import Copy, execute, role, wait
 from tests.support.postgres_relay import Relay
 from tests.support.postgres_servers import certificate
+from tests.support.waiting import eventually
 
 BOUND = {"sslmode": "require", "channel_binding": "require"}
 
@@ -81,6 +86,27 @@ async def test_iam_logs_in_with_the_token_of_the_providers_hook(pg, ask, monkeyp
     module = SimpleNamespace(PostgresHook=lambda conn_id: SimpleNamespace(get_iam_token=get_iam_token))
     monkeypatch.setitem(sys.modules, "airflow.providers.postgres.hooks.postgres", module)
     assert await ask(fields | {"password": None}, {"iam": True, "aws_conn_id": "aws"}) == fields["login"]
+
+
+async def test_cancelled_logins_leave_one_slow_token_for_the_next(pg, monkeypatch):
+    asked, answered = [], threading.Event()
+
+    def get_iam_token(conn):
+        asked.append(conn)
+        answered.wait(20)
+        return conn.login, pg.connection["password"], conn.port
+
+    module = SimpleNamespace(PostgresHook=lambda conn_id: SimpleNamespace(get_iam_token=get_iam_token))
+    monkeypatch.setitem(sys.modules, "airflow.providers.postgres.hooks.postgres", module)
+    login = Login(Connection("c", **pg.connection, extra={"iam": True}), {})
+    for _ in range(5):
+        opening = asyncio.create_task(login.open())
+        await eventually(lambda: asked)
+        await asyncio.sleep(0.05)
+        assert opening.cancel()
+    answered.set()
+    await (await login.open()).close()
+    assert len(asked) == 1
 
 
 async def test_a_cloud_sql_connection_works_without_its_proxy(tls_postgres, ask):
