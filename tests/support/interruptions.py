@@ -9,7 +9,9 @@ import time
 async def errors_logged_on_cancelling(work):
     """Cancel the work one turn later each time until it ends. Return what the loop would have logged."""
     complaints = []
-    asyncio.get_running_loop().set_exception_handler(lambda _, context: complaints.append(context))
+    loop = asyncio.get_running_loop()
+    usual = loop.get_exception_handler()
+    loop.set_exception_handler(lambda _, context: complaints.append(context))
     for turns in itertools.count():
         task = asyncio.create_task(work())
         for _ in range(turns):
@@ -23,4 +25,5 @@ async def errors_logged_on_cancelling(work):
     await task
     await asyncio.sleep(0.05)
     gc.collect()
+    loop.set_exception_handler(usual)
     return complaints

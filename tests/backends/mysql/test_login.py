@@ -18,6 +18,10 @@ from tests.support.mariadb import MariaDB
 CIPHER = "SHOW STATUS LIKE 'Ssl_cipher'"
 
 
+async def log_in(fields):
+    (await login.log_in(Connection("c", **fields), None)).close()
+
+
 async def test_tls_is_used_and_checked_as_the_connection_asks(add_connection, tmp_path, maria):
     for name in ("own", "other"):
         files = ["-keyout", tmp_path / f"{name}.key", "-out", tmp_path / f"{name}.pem"]
@@ -33,6 +37,7 @@ async def test_tls_is_used_and_checked_as_the_connection_asks(add_connection, tm
         assert await is_encrypted({})
         assert await is_encrypted(own | {"ssl_mode": "VERIFY_CA"})
         assert not await is_encrypted({"ssl_mode": "DISABLED"})
+        assert await errors_logged_on_cancelling(partial(log_in, server.connection(None))) == []
         for extra in (other, own | {"ssl_mode": "VERIFY_IDENTITY"}):
             with pytest.raises(AirsqlError, match="certificate verify failed"):
                 await is_encrypted(extra)
@@ -42,10 +47,7 @@ async def test_tls_is_used_and_checked_as_the_connection_asks(add_connection, tm
 
 
 async def test_a_login_stops_whenever_it_is_cancelled(maria):
-    async def log_in():
-        (await login.log_in(Connection("c", **maria.connection), None)).close()
-
-    assert await errors_logged_on_cancelling(log_in) == []
+    assert await errors_logged_on_cancelling(partial(log_in, maria.connection)) == []
 
 
 async def test_a_server_that_never_greets_is_a_passing_fault(monkeypatch):
@@ -54,7 +56,7 @@ async def test_a_server_that_never_greets_is_a_passing_fault(monkeypatch):
         host, port = silent.getsockname()
         with pytest.raises(TransientError, match=r"did not end in 0\.1 seconds"), login.translating("c"):
             async with asyncio.timeout(10):
-                await login.log_in(Connection("c", "mysql", host=host, port=port), None)
+                await log_in({"conn_type": "mysql", "host": host, "port": port})
 
 
 async def test_the_server_gets_no_local_file(desk, maria, tmp_path, monkeypatch):
