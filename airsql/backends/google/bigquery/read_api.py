@@ -31,7 +31,8 @@ Metadata = list[tuple[str, str]]
 Convert = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 STREAMS = 4
-BATCH_BYTES = 4 << 20
+BATCH_BYTES = 2 << 20
+WINDOW_BYTES = 4 << 20
 
 _SERVICE = "/google.cloud.bigquery.storage.v1.BigQueryRead"
 _EMULATOR_PORT = 9060
@@ -97,7 +98,7 @@ def _channel() -> grpc.Channel:
     options = [
         ("grpc.max_receive_message_length", -1),
         ("grpc.http2.bdp_probe", 0),
-        ("grpc.http2.lookahead_bytes", BATCH_BYTES),
+        ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
         ("grpc.use_local_subchannel_pool", 1),
         *hosts.grpc_proxy_options(target, is_secure),
     ]
